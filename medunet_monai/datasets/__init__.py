@@ -1,0 +1,1 @@
+"""Labelled sets: one small reader per layout, each yielding case records."""

@@ -1,0 +1,34 @@
+"""What every layout's reader yields."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from medunet_monai.io.scan import Scan
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LabelledScan:
+    scan: Scan
+    labels: np.ndarray  # class indices, (I, J, K) on the scan's grid
+    field_of_view: np.ndarray | None = None  # where to score, if not everywhere
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    name: str  # unique in its set; may identify a patient, so it never enters a shared file
+    patient: str  # cases of one patient stay on one side of a split
+    read: Callable[[], LabelledScan]
+    sequence: str = ""  # set by the reader, never from a user's file name: scores are shared under it
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledSet:
+    title: str  # shared in the model card: a public set's name, or a generic phrase; never a folder's name
+    cases: tuple[Case, ...]
+    class_names: tuple[str, ...]  # background first
+    modality: str | None = None
+    licence: str | None = None  # the Hub's identifier for the data's terms, such as cc-by-nc-sa-4.0
+    credit: str | None = None
+    limits: str | None = None  # what a model card should say about the data

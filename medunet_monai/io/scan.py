@@ -1,0 +1,51 @@
+"""An array and its geometry, as one object."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+
+class Format(StrEnum):
+    NIFTI = "nifti"
+    ITK = "itk"  # NRRD and MetaImage
+    DICOM = "dicom"
+    PICTURE = "picture"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """One case's input: found, but not yet decoded."""
+
+    path: Path  # what messages name: the file, or a series' folder
+    files: tuple[Path, ...]  # every file that decoding reads
+    format: Format
+    name: PurePosixPath  # place under the searched folder, without an extension
+
+
+@dataclass(kw_only=True, eq=False)
+class Scan:
+    """A decoded input. `voxels` is always (channels or frames, I, J, K) in the file's own order and number type.
+
+    Pictures are (channels, rows, columns, pages) as displayed. All voxels are finite.
+    """
+
+    voxels: np.ndarray
+    affine: np.ndarray  # voxel indices to RAS, in mm; the identity for pictures
+    spatial_dims: int = 3  # 2 when K is only a placeholder
+    calibrated: bool = True  # whether the affine gives real distances
+    oriented: bool = True  # whether it can be trusted for left and right
+    modality: str | None = None  # as DICOM spells it, where a header states one
+    notes: list[str] = field(default_factory=list)  # anything unusual, free of patient details
+    source: Source | None = None
+    header: Any = None  # what the format's writer needs to put a result on this grid
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
