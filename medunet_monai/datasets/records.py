@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from medunet_monai.io.scan import Scan
+
+ABDOMINAL_CLASSES = ("background", "liver", "right kidney", "left kidney", "spleen")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -21,6 +24,10 @@ class Case:
     patient: str  # cases of one patient stay on one side of a split
     read: Callable[[], LabelledScan]
     sequence: str = ""  # set by the reader, never from a user's file name: scores are shared under it
+    held_out: bool = False  # on the validation side of the set's published split
+    images: tuple[Path, ...] = ()  # a file for each channel, or a DICOM series' folder
+    label: Path | None = None  # the label file, or a folder of its slices
+    page: int | None = None  # which slice of those files, where a stack is cut into cases
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,3 +39,8 @@ class LabelledSet:
     licence: str | None = None  # the Hub's identifier for the data's terms, such as cc-by-nc-sa-4.0
     credit: str | None = None
     limits: str | None = None  # what a model card should say about the data
+    contiguous: bool = False  # the cases are neighbouring slices, in order, so folds must be blocks
+
+    @property
+    def has_published_split(self) -> bool:
+        return {case.held_out for case in self.cases} == {True, False}

@@ -1,0 +1,62 @@
+"""Training and validation cases, kept apart by patient."""
+
+import hashlib
+import unicodedata
+
+from medunet_monai.datasets.records import Case, LabelledSet
+from medunet_monai.errors import OptionError
+
+
+def split(dataset: LabelledSet, *, fold: int | str | None = None, folds: int = 5) -> tuple[list[Case], list[Case]]:
+    """Training and validation cases for a fold: a number from 0, "all" or "published".
+
+    None means the published split where the set has one, and otherwise fold 0.
+    """
+    fold = resolve_fold(dataset, fold)
+    if fold == "all":
+        return list(dataset.cases), []
+    if fold == "published":
+        held_out = {case.patient for case in dataset.cases if case.held_out}
+    else:
+        held_out = _patients_in_fold(dataset, int(fold), fold_count(dataset, folds))
+    return (
+        [case for case in dataset.cases if case.patient not in held_out],
+        [case for case in dataset.cases if case.patient in held_out],
+    )
+
+
+def resolve_fold(dataset: LabelledSet, fold: int | str | None) -> int | str:
+    """What a fold option means for this set: a number, "all" or "published"."""
+    if fold is None:
+        return "published" if dataset.has_published_split else 0
+    if fold == "published" and not dataset.has_published_split:
+        raise OptionError("This set has no published split with labels on both sides. Give fold as a number or all.")
+    if fold in ("all", "published"):
+        return fold
+    if not str(fold).isdecimal():
+        raise OptionError(f"fold must be a number from 0, all or published, not {fold!r}.")
+    return int(fold)
+
+
+def fold_count(dataset: LabelledSet, folds: int = 5) -> int:
+    """The number of folds that this set gives: as asked, or one for each patient if there are fewer."""
+    if type(folds) is not int or folds < 2:
+        raise OptionError(f"folds must be a whole number from 2, not {folds!r}.")
+    patients = len({case.patient for case in dataset.cases})
+    if patients < 2:
+        raise OptionError("The set has only one patient, so none can be held out. Use fold all, or add patients.")
+    return min(folds, patients)
+
+
+def _patients_in_fold(dataset: LabelledSet, fold: int, folds: int) -> set[str]:
+    if fold >= folds:
+        raise OptionError(f"fold must be from 0 to {folds - 1}, since the set is cut into {folds} folds, not {fold}.")
+    patients = list(dict.fromkeys(case.patient for case in dataset.cases))
+    if not dataset.contiguous:
+        patients.sort(key=_lottery_number)
+    return {patient for place, patient in enumerate(patients) if place * folds // len(patients) == fold}
+
+
+def _lottery_number(patient: str) -> bytes:
+    """Mixes sites and dates across the folds. Normalised, since macOS spells accented file names its own way."""
+    return hashlib.sha256(unicodedata.normalize("NFC", patient).encode(errors="backslashreplace")).digest()
