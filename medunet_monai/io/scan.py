@@ -23,6 +23,17 @@ class Source:
     files: tuple[Path, ...]  # every file that decoding reads
     format: Format
     name: PurePosixPath  # place under the searched folder, without an extension
+    # DICOM only: each slice as (index into `files`, frame in that file). Empty means every frame of every file.
+    slices: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass
+class Discovery:
+    """What a search found."""
+
+    sources: list[Source] = field(default_factory=list)
+    skipped: list[tuple[Path, str]] = field(default_factory=list)  # not scans, each with what it is
+    refused: list[tuple[Path, str]] = field(default_factory=list)  # scans that form no case, each with a full message
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,6 +52,7 @@ class Scan:
     notes: list[str] = field(default_factory=list)  # anything unusual, free of patient details
     source: Source | None = None
     header: Any = None  # what the format's writer needs to put a result on this grid
+    palette_indices: np.ndarray | None = None  # (1, I, J, K), for a mask stored with a palette
 
     @property
     def spacing(self) -> np.ndarray:

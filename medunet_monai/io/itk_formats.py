@@ -1,0 +1,94 @@
+"""Reads NRRD and MetaImage through ITK."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from medunet_monai.io import itk_process
+from medunet_monai.io.geometry import LPS_TO_RAS, SHEAR_NOTE, check_affine, is_sheared, squared_up
+from medunet_monai.io.refusals import check_shape, refusal, refusing
+from medunet_monai.io.scan import Scan, Source
+from medunet_monai.io.values import narrowed
+
+_KIND = "a NRRD or MetaImage file"
+_MAX_HEADER_BYTES = 2**22
+_ANATOMICAL_SPACES = {
+    "right-anterior-superior",
+    "left-anterior-superior",
+    "left-posterior-superior",
+    "ras",
+    "las",
+    "lps",
+}
+_MILLIMETRES = {"m": 1000.0, "cm": 10.0, "nm": 1e-6, **dict.fromkeys(("um", "µm", "micron", "microns"), 0.001)}
+_MODALITIES = {"MET_MOD_CT": "CT", "MET_MOD_MR": "MR", "MET_MOD_NM": "NM", "MET_MOD_US": "US"}
+
+
+def read_itk_format(source: Source) -> Scan:
+    path = source.path
+    reader = "NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO"
+    with refusing(path, _KIND):
+        fields = _header_fields(path)
+        facts = itk_process.describe(reader, path)
+        size, components = facts["size"], facts["components"]
+        check_shape(path, [*size, components])
+        if facts["kind"] == "complex":
+            raise refusal(path, "holds complex voxels. Save the magnitude as integers or floats.")
+        if not 2 <= len(size) <= 4 or (components > 1 and math.prod(size[3:]) > 1):
+            raise refusal(path, "is not a 2D, 3D or 4D image. Split it into 3D files.")
+        grid, dims = (*size, 1)[:3], min(len(size), 3)
+        affine = np.eye(4)
+        affine[:dims, :dims] = (np.array(facts["directions"]).T * facts["spacing"])[:dims, :dims]
+        affine[:dims, 3] = facts["origin"][:dims]
+        unit = re.match(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
+        affine[:dims] *= _MILLIMETRES.get(unit[1], 1.0) if unit else 1.0
+        check_affine(path, affine)
+        values = narrowed(itk_process.decode(reader, path, voxels=math.prod(size) * components))
+
+    if components > 1:
+        voxels = values.reshape((components, *grid), order="F")[: 3 if facts["kind"] == "rgba" else None]
+    else:
+        voxels = np.moveaxis(values.reshape((*grid, -1), order="F"), 3, 0)
+    scan = Scan(voxels=voxels, affine=squared_up(LPS_TO_RAS @ affine, grid), spatial_dims=dims, source=source)
+    # Where the header is silent, ITK makes up unit spacing and an identity direction.
+    scan.calibrated = bool(fields.keys() & {"spacedirections", "spacings", "elementspacing", "elementsize"})
+    in_patient = fields.get("space", "").lower().removesuffix("-time") in _ANATOMICAL_SPACES
+    scan.oriented = (in_patient and "spacedirections" in fields) or bool(
+        fields.keys() & {"transformmatrix", "orientation", "rotation"}
+    )
+    scan.modality = _MODALITIES.get(fields.get("modality", ""))
+    remarks = {
+        "The header gives no voxel size.": not scan.calibrated,
+        "The header gives no orientation in the patient.": not scan.oriented,
+        SHEAR_NOTE: is_sheared(scan.affine),
+    }
+    scan.notes = [note for note, applies in remarks.items() if applies]
+    return scan
+
+
+def detached_data(path: Path) -> tuple[Path, ...]:
+    """The file that holds this header's voxels, if that is another file."""
+    with refusing(path, _KIND):
+        fields = _header_fields(path)
+        name = fields.get("datafile") or fields.get("elementdatafile", "LOCAL")
+        if name.upper() == "LOCAL":
+            return ()
+        if not (path.parent / name).is_file():
+            raise refusal(path, "its data file is missing, or is a list of files. Save it as one .nrrd or .mha file.")
+    return (path.parent / name,)
+
+
+def _header_fields(path: Path) -> dict[str, str]:
+    """The text header, with keys in lower case and without spaces."""
+    with path.open("rb") as file:
+        head = file.read(_MAX_HEADER_BYTES)
+    is_nrrd = head.startswith(b"NRRD")
+    fields = {}
+    for line in head.splitlines():
+        key, _, value = line.decode(errors="surrogateescape").partition(": " if is_nrrd else "=")
+        fields[key.replace(" ", "").lower()] = value.strip()
+        if "elementdatafile" in fields or (is_nrrd and not line):
+            break
+    return fields
