@@ -1,0 +1,108 @@
+"""Gives every case its place in the output folder, before the first one runs."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
+from pathlib import Path, PurePosixPath
+
+from medunet_monai.io.scan import Source
+from medunet_monai.reports.ownership import Ownership, folded
+from medunet_monai.reports.records import RECORD_SUFFIX, Record, Stem, content_digest
+
+MAX_STEM_BYTES = 215  # with the longest prefix, number and suffix, a name stays within 255
+
+
+class Names:
+    """`stems` holds each source's place. An earlier run's choice stands; then plain names, then numbered ones."""
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        *,
+        input_path: Path,
+        output_dir: Path,
+        ownership: Ownership,
+        suffixes: Callable[[Source], Iterable[str]],
+    ) -> None:
+        self.root = input_path if input_path.is_dir() else input_path.parent
+        self.root_name = self.root.resolve().name
+        self.stems: dict[Source, Stem] = {}
+        self._output_dir, self._ownership, self._suffixes = output_dir, ownership, suffixes
+        self._mirrored = {folded(output_dir / parent) for source in sources for parent in source.name.parents}
+        self._taken: set[str] = set()
+        for candidates in (self._same_name, self._same_content, self._plain, self._numbered):
+            for source in sources:
+                if source not in self.stems:
+                    self._take(source, candidates(source))
+
+    def relative(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.root)).as_posix()
+
+    def earlier(self, source: Source) -> list[Stem]:
+        """Every place where an earlier run left something that could pass for this source's result."""
+        own = self.stems[source]
+        held = self._record_at(own)
+        abandoned = [stem for stem in self._same_name(source) if folded(stem.path("")) not in self._taken]
+        return [held[0] if held else own, *abandoned]
+
+    def orphans(self, path: Path) -> list[Stem]:
+        """Earlier results for a file, or for a series in a folder, that is no longer found to be a scan."""
+        place = PurePosixPath(self.relative(path))
+        return [
+            stem
+            for folder in {place, place.parent}
+            for stem, record in self._ownership.folder(self._output_dir / folder).records.values()
+            if folded(stem.path("")) not in self._taken
+            and record.input_folder == self.root_name
+            and place in (PurePosixPath(record.input_file), PurePosixPath(record.input_file).parent)
+        ]
+
+    def batch_path(self, name: str) -> Path:
+        """Where one of the batch's own files goes, so that it replaces nothing but its like."""
+        foreign = self._ownership.folder(self._output_dir).foreign
+        path, numbers = self._output_dir / name, count(2)
+        while folded(path.name) in foreign or folded(path) in self._mirrored:
+            path = path.with_stem(f"{Path(name).stem}_{next(numbers)}")
+        return path
+
+    def _take(self, source: Source, candidates: Iterator[Stem]) -> None:
+        for stem in candidates:
+            foreign = self._ownership.folder(stem.folder).foreign
+            paths = [stem.path(suffix) for suffix in (RECORD_SUFFIX, *self._suffixes(source))]
+            blocked = any(folded(path.name) in foreign or folded(path) in self._mirrored for path in paths)
+            if not blocked and folded(stem.path("")) not in self._taken:
+                self._taken.add(folded(stem.path("")))
+                self.stems[source] = stem
+                return
+
+    def _same_files(self, source: Source) -> Iterator[tuple[Stem, Record]]:
+        files = [self.relative(path) for path in sorted(source.files)]
+        for folder in sorted({*source.name.parents, *PurePosixPath(files[0]).parents}):
+            by_input = self._ownership.folder(self._output_dir / folder).by_input
+            for file in files:
+                yield from by_input.get(file, ())
+
+    def _same_name(self, source: Source) -> Iterator[Stem]:
+        return (stem for stem, record in self._same_files(source) if record.case == str(source.name))
+
+    def _same_content(self, source: Source) -> Iterator[Stem]:
+        """A DICOM series is found under a new name once another joins its folder."""
+        for stem, record in self._same_files(source):
+            if record.input_folder == self.root_name and record.input_sha256 == content_digest(source):
+                yield stem
+
+    def _plain(self, source: Source, number: str = "") -> Iterator[Stem]:
+        name = source.name.name
+        while len(os.fsencode(name)) > MAX_STEM_BYTES:
+            name = name[:-1]
+        stem = Stem(self._output_dir / source.name.parent, name + number)
+        held = self._record_at(stem)
+        if held is None or not os.path.lexists(other := self.root / held[1].input_file) or other in source.files:
+            yield stem
+
+    def _numbered(self, source: Source) -> Iterator[Stem]:
+        for number in count(2):
+            yield from self._plain(source, f"_{number}")
+
+    def _record_at(self, stem: Stem) -> tuple[Stem, Record] | None:
+        return self._ownership.folder(stem.folder).records.get(folded(stem.name))
