@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from medunet_monai.datasets.coding import Coding
 from medunet_monai.io.scan import Scan
 
 ABDOMINAL_CLASSES = ("background", "liver", "right kidney", "left kidney", "spleen")
@@ -40,6 +41,7 @@ class LabelledSet:
     credit: str | None = None
     limits: str | None = None  # what a model card should say about the data
     contiguous: bool = False  # the cases are neighbouring slices, in order, so folds must be blocks
+    coding: Coding | None = None  # how its label files store the classes
 
     @property
     def has_published_split(self) -> bool:

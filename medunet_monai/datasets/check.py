@@ -1,0 +1,125 @@
+"""Reading a whole set once before training: to list all that is wrong, and to make later reads cheap."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from medunet_monai.datasets.coding import is_picture
+from medunet_monai.datasets.progress import progress
+from medunet_monai.datasets.records import Case, LabelledScan, LabelledSet
+from medunet_monai.errors import DatasetError, MedunetError, OutputError
+from medunet_monai.io.atomic import atomic_path
+from medunet_monai.io.scan import Scan
+
+_SIDE = re.compile(r"(?<![a-z])(left|right)(?![a-z])", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Checked:
+    case: Case
+    channels: int
+    picture: bool
+    modality: str | None
+    has_foreground: bool
+
+
+def check_dataset(dataset: LabelledSet, cache_dir: str | Path) -> LabelledSet:
+    """The same set with cheap reads, or one DatasetError with a line for each bad file.
+
+    Volumes are stored under `cache_dir` and mapped into memory on each read, so the set may be larger than memory.
+    """
+    checked: list[_Checked] = []
+    problems: list[str] = []
+    for case in progress(dataset.cases, "Checking the data"):
+        try:
+            checked.append(_check_case(case, dataset.class_names, Path(cache_dir)))
+        except OutputError:
+            raise
+        except MedunetError as error:
+            problems += str(error).splitlines()
+    if all(item.picture for item in checked) and {item.channels for item in checked} == {1, 3}:
+        checked = [_in_colour(item) if item.channels == 1 else item for item in checked]
+    problems += _disagreements(checked)
+    if not problems and not any(item.has_foreground for item in checked):
+        problems.append("No label in the set marks anything but background. Check how the masks were saved.")
+    if problems := list(dict.fromkeys(problems)):
+        heading = [f"The set has {len(problems)} problems:"] if len(problems) > 1 else []
+        raise DatasetError("\n".join(heading + problems))
+    stated = {item.modality for item in checked}
+    modality = dataset.modality or (stated.pop() if len(stated) == 1 else None)
+    return replace(dataset, cases=tuple(item.case for item in checked), modality=modality)
+
+
+def _check_case(case: Case, class_names: Sequence[str], cache_dir: Path) -> _Checked:
+    labelled = case.read()
+    scan, labels = labelled.scan, labelled.labels
+    if labels.shape != scan.voxels.shape[1:] or labels.max() >= len(class_names):
+        raise DatasetError(f"{_named(case)}: its label has another shape, or more classes than the set. Correct it.")
+    if not (scan.oriented or is_picture(scan)) and any(map(_SIDE.search, class_names)):
+        raise DatasetError(
+            f"{_named(case)}: its header does not say which side is left, and the classes have sides. "
+            "Convert it again from DICOM, or set its orientation."
+        )
+    if not is_picture(scan) or labels.shape[2] > 1:
+        case = replace(case, read=_cached(labelled, cache_dir))
+    return _Checked(case, len(scan.voxels), is_picture(scan), scan.modality, bool(labels.any()))
+
+
+def _disagreements(checked: list[_Checked]) -> Iterator[str]:
+    kinds = [f"a {'picture' if item.picture else 'scan'} with {item.channels} channel(s)" for item in checked]
+    for usual, _ in Counter(kinds).most_common(1):
+        for item, kind in zip(checked, kinds, strict=True):
+            if kind != usual:
+                yield f"{_named(item.case)}: is {kind}, but the usual case is {usual}. Convert it, or take it out."
+    for name, count in Counter(item.case.name for item in checked).items():
+        if count > 1:
+            yield f"{name}: is in the set {count} times. Keep it once."
+
+
+def _named(case: Case) -> Path | str:
+    return case.images[0] if case.images else case.name
+
+
+def _in_colour(item: _Checked) -> _Checked:
+    return replace(item, channels=3, case=replace(item.case, read=partial(_read_in_colour, item.case.read)))
+
+
+def _read_in_colour(read: Callable[[], LabelledScan]) -> LabelledScan:
+    grey = read()
+    return replace(grey, scan=replace(grey.scan, voxels=grey.scan.voxels.repeat(3, axis=0)))
+
+
+def _cached(labelled: LabelledScan, folder: Path) -> Callable[[], LabelledScan]:
+    arrays = (labelled.scan.voxels, labelled.labels, labelled.field_of_view)
+    paths = [_store(array, folder) for array in arrays if array is not None]
+    return partial(_read_cached, replace(labelled.scan, voxels=np.empty(0)), paths)
+
+
+def _store(array: np.ndarray, folder: Path) -> Path:
+    """Named by content, so that runs can share a folder and a stale file is never mistaken for a new one."""
+    array = np.asfortranarray(array)  # slices along K stay together, as the files store them
+    digest = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
+    digest.update(array.T.data)
+    path = folder / f"{digest.hexdigest()[:32]}.npy"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            if not path.is_file() or path.stat().st_size <= array.nbytes:
+                with atomic_path(path) as temporary:
+                    np.save(temporary, array)
+    except OSError as error:
+        raise OutputError(f"{folder}: cannot hold the cache ({error.strerror}). Check space and rights.") from error
+    return path
+
+
+def _read_cached(scan: Scan, paths: list[Path]) -> LabelledScan:
+    # Copy on write: callers may change their arrays, and the files stay as they are.
+    voxels, labels, *field_of_view = (np.asarray(np.load(path, mmap_mode="c")) for path in paths)
+    return LabelledScan(scan=replace(scan, voxels=voxels), labels=labels, field_of_view=next(iter(field_of_view), None))

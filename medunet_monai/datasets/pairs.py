@@ -1,0 +1,80 @@
+"""Cases made of image files and a label file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from medunet_monai.datasets.coding import Coding
+from medunet_monai.datasets.grid import on_grid
+from medunet_monai.datasets.records import Case, LabelledScan
+from medunet_monai.errors import DatasetError
+from medunet_monai.io.masks import read_mask
+from medunet_monai.io.read import read_scan
+from medunet_monai.io.scan import Scan, Source
+
+
+def paired_case(
+    images: Sequence[Path | Source],
+    label: Path | None,
+    coding: Coding,
+    *,
+    field_of_view: Path | None = None,
+    problem: str | None = None,
+    **fields: Any,
+) -> Case:
+    """A case with a `problem`, or no label, raises when read, so that one check can list all that is wrong."""
+    paths = tuple(map(image_path, images))
+    if label is None or problem:
+        read = partial(refuse, problem or f"{paths[0]}: has no label. Add one, or take the image out of the set.")
+    else:
+        read = partial(_read_pair, images, label, coding, field_of_view)
+    return Case(read=read, images=paths, label=label, **fields)
+
+
+def image_path(image: Path | Source) -> Path:
+    return image if isinstance(image, Path) else image.path
+
+
+def refuse(problem: str) -> LabelledScan:
+    raise DatasetError(problem)
+
+
+def read_labels(path: Path, coding: Coding, scan: Scan) -> np.ndarray:
+    """A label file's class indices, on the scan's grid."""
+    mask = read_mask(path)
+    return on_grid(coding.decode(mask, path), mask, scan, path)
+
+
+def _read_pair(
+    images: Sequence[Path | Source], label: Path, coding: Coding, field_of_view: Path | None
+) -> LabelledScan:
+    scan = read_scan(images[0])
+    channels = [scan.voxels]
+    for image in images[1:]:
+        other = read_scan(image)
+        channels.append(on_grid(other.voxels, other, scan, image_path(image)))
+    if len(channels) > 1:
+        scan.voxels = np.concatenate(channels)
+    return LabelledScan(
+        scan=scan,
+        labels=read_labels(label, coding, scan),
+        field_of_view=read_labels(field_of_view, Coding.binary("inside"), scan) > 0 if field_of_view else None,
+    )
+
+
+def page_cases(stack: Case) -> tuple[Case, ...]:
+    """A case for each page of a multi-page picture, which is decoded once."""
+    whole = cache(stack.read)
+
+    def read(page: int) -> LabelledScan:
+        scan = replace(whole().scan, voxels=whole().scan.voxels[..., page : page + 1].copy(), spatial_dims=2)
+        return LabelledScan(scan=scan, labels=whole().labels[..., page : page + 1].copy())
+
+    return tuple(
+        replace(stack, name=f"slice {page}", patient=f"slice {page}", page=page, read=partial(read, page))
+        for page in range(whole().labels.shape[2])
+    )
