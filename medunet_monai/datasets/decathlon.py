@@ -40,7 +40,7 @@ def open_decathlon(folder: Path) -> LabelledSet | None:
     cases = []
     for entry in entries:
         name = entry.name if namesakes[entry.name] == 1 else _place(entry.images[0], folder)
-        problem = _channel_problem(entry.images, len(manifest.channels))
+        problem = _channel_problem(entry, len(manifest.channels))
         cases.append(
             paired_case(
                 entry.images, entry.label, coding, problem=problem, name=name, patient=name, held_out=entry.held_out
@@ -87,12 +87,14 @@ def _channel_files(folder: Path, whole_names: Container[str] = ()) -> dict[str, 
     return dict(files)
 
 
-def _channel_problem(images: list[Path], declared: int) -> str | None:
-    """One file may hold all the channels, as colours or frames. Several must be numbered without a gap."""
-    numbers = [int(match[2]) for path in images if (match := _CHANNEL_FILE.fullmatch(stem_of(path)))]
-    if len(images) == 1 or (sorted(numbers) == list(range(len(numbers))) and declared in (0, len(images))):
+def _channel_problem(entry: _Entry, declared: int) -> str | None:
+    """One file may hold all the channels, as colours or frames. Numbered files must leave no gap."""
+    matches = (_CHANNEL_FILE.fullmatch(stem_of(path)) for path in entry.images)
+    numbers = sorted(int(match[2]) for match in matches if match and match[1] == entry.name)
+    count = len(entry.images)
+    if numbers == list(range(len(numbers))) and (count == 1 or declared in (0, count)):
         return None
-    return f"{images[0]}: its case needs {declared or max(numbers) + 1} channel files, numbered from _0000. Add them."
+    return f"{entry.images[0]}: its case needs {declared or numbers[-1] + 1} channel files, from _0000. Add the others."
 
 
 def _place(image: Path, folder: Path) -> str:

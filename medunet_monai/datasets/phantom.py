@@ -46,10 +46,10 @@ def phantom(seed: int) -> LabelledScan:
         image[organ], labels[organ] = brightness + random.uniform(-0.02, 0.02), index
 
     coil = 1 + sum(random.uniform(-0.04, 0.04) * axis / 172 for axis in axes)
-    image = np.abs(image * coil + _NOISE * random.standard_normal(SHAPE, np.float32)) * random.uniform(600, 1200)
+    signal = np.abs(image * coil + _NOISE * random.standard_normal(SHAPE, np.float32)) * random.uniform(600, 1200)
     affine = np.diag([*steps, 1.0])
     affine[:3, 3] = corner + random.uniform(-20, 20, 3).round()
-    return LabelledScan(scan=Scan(voxels=image.astype(np.int16)[None], affine=affine, modality="MR"), labels=labels)
+    return LabelledScan(scan=Scan(voxels=signal.astype(np.int16)[None], affine=affine, modality="MR"), labels=labels)
 
 
 def phantom_set(count: int = 10) -> LabelledSet:

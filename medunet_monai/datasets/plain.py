@@ -54,7 +54,7 @@ def open_plain(folder: Path) -> LabelledSet | None:
     for part, (images, labels) in roots.items():
         discovery = find_sources(images)
         refused += [message for _, message in discovery.refused]
-        pairs += _pairs(part, discovery.sources, labels)
+        pairs += _pairs(part, discovery.sources, images, labels)
     if not pairs and not refused:
         raise DatasetError(f"{folder}: its images folder holds no scans or pictures. Check the path.")
     manifest = Manifest.load(folder)
@@ -97,7 +97,7 @@ def _unwrapped(folder: Path) -> Path:
     return inner[0] if inner and len(entries(folder)) == 1 else folder
 
 
-def _pairs(part: PurePosixPath, sources: Sequence[Source], folder: Path) -> Iterator[_Pair]:
+def _pairs(part: PurePosixPath, sources: Sequence[Source], images: Path, folder: Path) -> Iterator[_Pair]:
     """The label of `a/x` is `a/x`, or else `a/x_mask` and the like, or else `a/mask_1` for `a/image_1`."""
     spellings = (folded, without_last_role, without_role)
     labels = image_files(folder)
@@ -107,8 +107,15 @@ def _pairs(part: PurePosixPath, sources: Sequence[Source], folder: Path) -> Iter
             index[spell, folded(label.parent.relative_to(folder).as_posix()), spell(stem_of(label))].append(label)
     unused = dict.fromkeys(labels)
     for source in sources:
-        place, stem = folded(str(source.name.parent)), source.name.name
-        keys = [(spell, place, name) for spell in spellings for name in (folded(stem), spell(stem))]
+        names = [source.name]
+        if len(source.files) == 1:  # a lone DICOM image's source may be named after its folder
+            names.append(PurePosixPath(*source.files[0].parent.relative_to(images).parts, stem_of(source.files[0])))
+        keys = [
+            (spell, folded(str(name.parent)), stem)
+            for name in names
+            for spell in spellings
+            for stem in (folded(name.name), spell(name.name))
+        ]
         matches = next((index[key] for key in keys if key in index), [])
         for label in matches:
             unused.pop(label, None)

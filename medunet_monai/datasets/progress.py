@@ -9,4 +9,4 @@ Item = TypeVar("Item")
 
 
 def progress(items: Sequence[Item], description: str) -> Iterable[Item]:
-    return tqdm(items, desc=description, unit="case", delay=2, mininterval=0.5, leave=False)
+    return tqdm(items, desc=description, unit="case", delay=2, mininterval=0.5, leave=False, disable=None)

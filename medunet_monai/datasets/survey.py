@@ -30,18 +30,19 @@ def survey_masks(paths: Iterable[Path], class_names: Sequence[str] = ()) -> Codi
     found: set[int] = set()
     solid: set[int] = set()
     palette: set[tuple[int, int]] = set()
-    most_in_one = 0
+    most_in_one, pictures = 0, False
     for path in progress(list(dict.fromkeys(paths)), "Finding the classes"):
         with suppress(MedunetError):
             mask = read_mask(path)
             values = mask_values(mask, path)
             present = set(distinct(values))
             found |= present
+            pictures |= is_picture(mask)
             palette |= palette_numbers(mask, values).items()
             if not present <= solid:
                 solid |= _solid_values(values) if is_picture(mask) else present
             most_in_one = max(most_in_one, len(present - {0}))
-    coding = _palette_coding(found, palette) or _coding(found, solid, most_in_one)
+    coding = _palette_coding(found, palette) or _coding(found, solid, most_in_one, pictures=pictures)
     if not class_names:
         return coding
     if len(class_names) != len(coding.class_names):
@@ -65,14 +66,16 @@ def numbered_classes(count: int) -> tuple[str, ...]:
     return ("background", *(f"class {index}" for index in range(1, count)))
 
 
-def _coding(found: set[int], solid: set[int], most_in_one: int) -> Coding:
+def _coding(found: set[int], solid: set[int], most_in_one: int, *, pictures: bool) -> Coding:
     foreground = found - {0}
     others = foreground - WHITES
     # Ones beside a single colour are no pair of classes: they are masks saved by two programs.
     mixed = 1 in foreground and len(others) == 1 and min(others) >= COLOUR
     if most_in_one <= 1 and (not others or mixed or (len(foreground) == 1 and not look_like_indices(found))):
         return Coding.binary("foreground")
-    if not look_like_indices(found) or (_WHITE in found and len(solid) < len(found) / 2):
+    if {_WHITE - 1, _WHITE} <= found and pictures:  # no one numbers classes so: these were blurred or once JPEG
+        found = {0, _WHITE}
+    elif not look_like_indices(found):
         found = solid | ({0} & found)
     if len(found) < 2 and not look_like_indices({0} | found):
         return Coding.binary("foreground")

@@ -21,6 +21,8 @@ def chaos_measures(predicted: np.ndarray, reference: np.ndarray, axes: np.ndarra
         "assd": distances.mean(),
         "mssd": distances.largest(),
     }
+    if (found or true) and np.isnan(measures["assd"]):  # a mask that fills the volume has no border either
+        measures["assd"] = measures["mssd"] = 0.0 if found == true else np.inf
     return {**measures, "chaos_score": chaos_score(measures)}
 
 
