@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -119,11 +120,12 @@ def _volumes(folder: Path, slices: list[Slice], found: Discovery) -> list[_Volum
 
 def _without_copies(slices: list[Slice], found: Discovery) -> list[Slice]:
     kept, copies = [], {}
+    is_copy = cache(_is_copy)  # the frames of a multi-frame file all ask about the same two files
     alike = _grouped(slices, lambda image: (image.position, image.orientation, image.variants, image.instance_number))
     for group in alike.values():
         first = min(group, key=lambda image: len(image.path.name))  # "1.dcm" rather than "1 (copy).dcm"
         for image in group:
-            if image.path != first.path and _is_copy(first, image):
+            if image.path != first.path and image.frame == first.frame and is_copy(first.path, image.path):
                 copies[image.path] = f"a copy of {first.path.name}"
             else:
                 kept.append(image)
@@ -131,15 +133,11 @@ def _without_copies(slices: list[Slice], found: Discovery) -> list[Slice]:
     return kept
 
 
-def _is_copy(first: Slice, second: Slice) -> bool:
+def _is_copy(first: Path, second: Path) -> bool:
     """By the pixels, since anonymisers both reuse and renew UIDs; by the UID only for a recompressed copy."""
-    if first.frame != second.frame:
-        return False
-    if first.frame:  # the files were compared at their first frames
-        return first.instance_uid == second.instance_uid
-    one, other = (read_dataset(image.path, pixels=True) for image in (first, second))
+    one, other = (read_dataset(path, pixels=True) for path in (first, second))
     if one.file_meta.get("TransferSyntaxUID") != other.file_meta.get("TransferSyntaxUID"):
-        return bool(first.instance_uid) and first.instance_uid == second.instance_uid
+        return bool(one.get("SOPInstanceUID")) and one.SOPInstanceUID == other.get("SOPInstanceUID")
     return one.get("PixelData") == other.get("PixelData")
 
 

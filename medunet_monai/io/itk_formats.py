@@ -2,6 +2,7 @@
 
 import math
 import re
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,9 @@ def read_itk_format(source: Source) -> Scan:
     path = source.path
     reader = "NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO"
     with refusing(path, _KIND):
-        fields = _header_fields(path)
+        fields, header_bytes = _read_header(path)
+        if "time" in fields.get("kinds", "").split() and "none" in fields.get("spacedirections", ""):
+            raise refusal(path, 'ITK cannot read an axis of kind "time" here. Change it to "list", or save as NIfTI.')
         facts = itk_process.describe(reader, path)
         size, components = facts["size"], facts["components"]
         check_shape(path, [*size, components])
@@ -45,6 +48,9 @@ def read_itk_format(source: Source) -> Scan:
         unit = re.match(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
         affine[:dims] *= _MILLIMETRES.get(unit[1], 1.0) if unit else 1.0
         check_affine(path, affine)
+        if fields.get("compresseddata", "").lower() in ("true", "1"):
+            start = header_bytes if len(source.files) == 1 else 0
+            _verify_deflated(source.files[-1], int(fields.get("headersize", 0)) or start, facts["bytes"])
         values = narrowed(itk_process.decode(reader, path, voxels=math.prod(size) * components))
 
     if components > 1:
@@ -71,7 +77,7 @@ def read_itk_format(source: Source) -> Scan:
 def detached_data(path: Path) -> tuple[Path, ...]:
     """The file that holds this header's voxels, if that is another file."""
     with refusing(path, _KIND):
-        fields = _header_fields(path)
+        fields, _ = _read_header(path)
         name = fields.get("datafile") or fields.get("elementdatafile", "LOCAL")
         if name.upper() == "LOCAL":
             return ()
@@ -80,15 +86,27 @@ def detached_data(path: Path) -> tuple[Path, ...]:
     return (path.parent / name,)
 
 
-def _header_fields(path: Path) -> dict[str, str]:
-    """The text header, with keys in lower case and without spaces."""
+def _verify_deflated(path: Path, start: int, expected: int) -> None:
+    """ITK's MetaImage reader takes a damaged or short stream for a whole one."""
+    stream, size = zlib.decompressobj(wbits=32 + zlib.MAX_WBITS), 0
+    with path.open("rb") as file:
+        file.seek(start)
+        while not stream.eof and size <= expected and (chunk := file.read(2**14)):
+            size += len(stream.decompress(chunk))
+    if size != expected or not stream.eof:
+        raise ValueError("not the size that the header claims")
+
+
+def _read_header(path: Path) -> tuple[dict[str, str], int]:
+    """The text header, with keys in lower case and without spaces, and its length in bytes."""
     with path.open("rb") as file:
         head = file.read(_MAX_HEADER_BYTES)
     is_nrrd = head.startswith(b"NRRD")
-    fields = {}
-    for line in head.splitlines():
+    fields, length = {}, 0
+    for line in head.splitlines(keepends=True):
+        length += len(line)
         key, _, value = line.decode(errors="surrogateescape").partition(": " if is_nrrd else "=")
         fields[key.replace(" ", "").lower()] = value.strip()
-        if "elementdatafile" in fields or (is_nrrd and not line):
+        if "elementdatafile" in fields or (is_nrrd and not line.strip()):
             break
-    return fields
+    return fields, length

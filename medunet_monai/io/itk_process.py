@@ -96,7 +96,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def describe(reader: str, path: Path) -> dict[str, Any]:
-    """Size, components, kind, spacing, origin and directions (LPS), from the ITK ImageIO class named `reader`."""
+    """Size, components, bytes, kind, spacing, origin and directions (LPS), from the ImageIO class named `reader`."""
     return _worker.ask(reader, path, 0)[0]
 
 

@@ -51,6 +51,7 @@ def _answer(itk: Any, request: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     reply = {
         "size": [image_io.GetDimensions(axis) for axis in axes],
         "components": image_io.GetNumberOfComponents(),
+        "bytes": image_io.GetImageSizeInBytes(),
         "kind": image_io.GetPixelTypeAsString(image_io.GetPixelType()),
         "spacing": [image_io.GetSpacing(axis) for axis in axes],
         "origin": [image_io.GetOrigin(axis) for axis in axes],

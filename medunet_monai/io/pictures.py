@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin
+from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
 
 from medunet_monai.io.refusals import check_shape, refusal, refusing
 from medunet_monai.io.scan import Scan, Source
@@ -58,7 +58,7 @@ def count_pages(path: Path) -> int:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     with refusing(path, "a PNG, JPEG, TIFF, GIF or BMP picture"), path.open("rb") as file:
         try:
             with Image.open(file, formats=_DECODERS) as image:
@@ -92,7 +92,7 @@ def _pages(image: Image.Image, path: Path) -> list[int]:
     return pages or [0]
 
 
-def _displayed(image: Image.Image, path: Path, notes: list[str], *, pages: int, as_mask: bool) -> np.ndarray:
+def _displayed(image: ImageFile.ImageFile, path: Path, notes: list[str], *, pages: int, as_mask: bool) -> np.ndarray:
     """The current page as (rows, columns, 1 or 3)."""
     if image.width * image.height > MAX_PIXELS:
         raise refusal(path, _TOO_LARGE)
