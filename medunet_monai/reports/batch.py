@@ -21,7 +21,7 @@ from medunet_monai.reports.ownership import Ownership
 from medunet_monai.reports.records import change_stamp, content_digest
 from medunet_monai.reports.summary import Row
 
-LISTED_REASONS = 5
+LISTED_SKIPS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,16 +132,16 @@ class BatchOutput:
         return Row(name=name, input=self._names.relative(source.path), record=record)
 
     def _discard_orphans(self) -> None:
-        for path, _ in (*self._found.refused, *self._found.skipped):
+        for path, _ in self._found.refused:
             for stem in self._names.orphans(path):
                 stem.discard()
 
     def _why_no_scans(self, input_path: Path) -> str:
-        reasons = [message for _, message in self._found.refused]
-        if not reasons:
-            first = "".join(f" {path.name} is {reason}." for path, reason in self._found.skipped[:LISTED_REASONS])
-            return one_line(f"{input_path}: holds no scans.{first} Give NIfTI, DICOM, NRRD, MetaImage or pictures.")
-        return "\n".join(map(one_line, reasons))
+        if self._found.refused:
+            return "\n".join(one_line(message) for _, message in self._found.refused)
+        skips = "".join(f" {path.name} is {reason}." for path, reason in self._found.skipped[:LISTED_SKIPS])
+        advice = "Give NIfTI, DICOM, NRRD, MetaImage or pictures, other than this program's own outputs."
+        return one_line(f"{input_path}: holds no scans.{skips} {advice}")
 
 
 def _check_writable(folder: Path) -> None:

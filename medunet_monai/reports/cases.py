@@ -90,27 +90,27 @@ class CaseWriter:
             kind: stem.name + suffix if kind in writers else None for kind, suffix in self.suffixes(source).items()
         }
         unit, sizes = class_sizes(scan, frames, plan)
-        stem.begin(
-            Record(
-                case=str(source.name),
-                input_folder=names.root_name,
-                input_file=names.relative(min(source.files)),
-                input_sha256=input_sha256,
-                outputs=outputs,
-                provenance=self.provenance,
-                plan_sha256=self.plan_sha256,
-                written=datetime.now(UTC).isoformat(),
-                unit=unit,
-                sizes=sizes,
-                findings=[asdict(finding) for finding in check_labels(scan, frames, plan)],
-                notes=notes,
-            )
+        record = Record(
+            case=str(source.name),
+            input_folder=names.root_name,
+            input_path=names.relative(source.path),
+            input_file=names.relative(min(source.files)),
+            input_sha256=input_sha256,
+            outputs=outputs,
+            provenance=self.provenance,
+            plan_sha256=self.plan_sha256,
+            written=datetime.now(UTC).isoformat(),
+            unit=unit,
+            sizes=sizes,
+            findings=[asdict(finding) for finding in check_labels(scan, frames, plan)],
+            notes=notes,
         )
+        stem.begin(record)
         try:
             for kind, name in outputs.items():
                 if name:
                     writers[kind](stem.folder / name)
-            stem.complete()
+            stem.complete(record)
         except BaseException:
             with suppress(OutputError):
                 stem.discard()

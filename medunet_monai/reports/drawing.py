@@ -18,6 +18,7 @@ GAP = 4
 LINE = 22
 FONT_SIZE = 13
 OUTLINE = 2
+RIM_BRIGHTNESS = 0.65  # a shadow around an outline sets it off from tissue of its own colour
 LEGEND_CLASSES = 40
 LONGEST_TEXT = 40
 
@@ -63,8 +64,9 @@ def with_outlines(image: Image.Image, labels: np.ndarray, plan: Plan) -> Image.I
     for shift in (-OUTLINE, -1, 1, OUTLINE):
         edge |= drawn != around[OUTLINE + shift :][:height, OUTLINE:-OUTLINE]
         edge |= drawn != around[OUTLINE:-OUTLINE, OUTLINE + shift :][:, :width]
-    outline = np.flatnonzero(edge & (drawn != 0))
+    outline, rim = np.flatnonzero(edge & (drawn != 0)), np.flatnonzero(edge & (drawn == 0))
     pixels = np.array(image)
+    pixels.reshape(-1, 3)[rim] = pixels.reshape(-1, 3)[rim] * RIM_BRIGHTNESS
     pixels.reshape(-1, 3)[outline] = palette(plan.classes)[drawn.ravel()[outline].astype(int)]
     return Image.fromarray(pixels)
 

@@ -24,7 +24,8 @@ class Names:
         ownership: Ownership,
         suffixes: Callable[[Source], Iterable[str]],
     ) -> None:
-        self.root = input_path if input_path.is_dir() else input_path.parent
+        self._whole_folder = input_path.is_dir()
+        self.root = input_path if self._whole_folder else input_path.parent
         self.root_name = self.root.resolve().name
         self.stems: dict[Source, Stem] = {}
         self._output_dir, self._ownership, self._suffixes = output_dir, ownership, suffixes
@@ -45,35 +46,34 @@ class Names:
         abandoned = [stem for stem in self._same_name(source) if folded(stem.path("")) not in self._taken]
         return [held[0] if held else own, *abandoned]
 
-    def orphans(self, path: Path) -> list[Stem]:
-        """Earlier results for a file, or for a series in a folder, that is no longer found to be a scan."""
-        place = PurePosixPath(self.relative(path))
-        return [
-            stem
-            for folder in {place, place.parent}
-            for stem, record in self._ownership.folder(self._output_dir / folder).records.values()
-            if folded(stem.path("")) not in self._taken
-            and record.input_folder == self.root_name
-            and place in (PurePosixPath(record.input_file), PurePosixPath(record.input_file).parent)
-        ]
+    def orphans(self, refused: Path) -> Iterator[Stem]:
+        """Earlier results for a file or a series that no longer forms a case, such as after damage to one slice."""
+        place = PurePosixPath(self.relative(refused))
+        inputs = {str(place), str(place.parent)} if self._whole_folder else {str(place)}
+        for folder in (place, *place.parents):
+            for stem, record in self._ownership.folder(self._output_dir / folder).records.values():
+                same_input = record.input_path in inputs and record.input_folder == self.root_name
+                if same_input and folded(stem.path("")) not in self._taken:
+                    yield stem
 
     def batch_path(self, name: str) -> Path:
         """Where one of the batch's own files goes, so that it replaces nothing but its like."""
-        foreign = self._ownership.folder(self._output_dir).foreign
         path, numbers = self._output_dir / name, count(2)
-        while folded(path.name) in foreign or folded(path) in self._mirrored:
+        while not self._is_free(path):
             path = path.with_stem(f"{Path(name).stem}_{next(numbers)}")
         return path
 
     def _take(self, source: Source, candidates: Iterator[Stem]) -> None:
         for stem in candidates:
-            foreign = self._ownership.folder(stem.folder).foreign
-            paths = [stem.path(suffix) for suffix in (RECORD_SUFFIX, *self._suffixes(source))]
-            blocked = any(folded(path.name) in foreign or folded(path) in self._mirrored for path in paths)
-            if not blocked and folded(stem.path("")) not in self._taken:
+            paths = (stem.path(suffix) for suffix in (RECORD_SUFFIX, *self._suffixes(source)))
+            if folded(stem.path("")) not in self._taken and all(map(self._is_free, paths)):
                 self._taken.add(folded(stem.path("")))
                 self.stems[source] = stem
                 return
+
+    def _is_free(self, path: Path) -> bool:
+        folder = self._ownership.folder(path.parent)
+        return path.name in folder.ours or not (folded(path.name) in folder.foreign or folded(path) in self._mirrored)
 
     def _same_files(self, source: Source) -> Iterator[tuple[Stem, Record]]:
         files = [self.relative(path) for path in sorted(source.files)]

@@ -14,7 +14,7 @@ from medunet_monai.reports.views import choose_slices, crop_box, cross_view, mai
 
 SLICES = 3
 PANEL = (288, 256)
-LONE_PANEL = (512, 384)
+LONE_PANEL = (640, 448)
 
 
 def write_preview(

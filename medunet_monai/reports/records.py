@@ -2,14 +2,19 @@
 
 import hashlib
 import json
+import logging
+import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from medunet_monai.errors import OutputError
 from medunet_monai.io.atomic import PARTIAL_PREFIX, write_text
 from medunet_monai.io.scan import Source
+
+logger = logging.getLogger(__name__)
 
 GENERATOR = "medunet_monai"
 RECORD_SUFFIX = "_record.json"
@@ -23,6 +28,7 @@ class Record:
 
     case: str
     input_folder: str
+    input_path: str
     input_file: str
     input_sha256: str | None
     outputs: dict[str, str | None]
@@ -33,6 +39,7 @@ class Record:
     sizes: list[dict[str, float]]
     findings: list[dict[str, Any]]
     notes: list[str]
+    labels_sha256: str | None = None
 
     @property
     def files(self) -> set[str]:
@@ -69,8 +76,9 @@ class Stem:
     def begin(self, record: Record) -> None:
         write_own_json(self.unfinished, asdict(record))
 
-    def complete(self) -> None:
+    def complete(self, record: Record) -> None:
         try:
+            self.begin(replace(record, labels_sha256=_sha256([self.folder / str(record.outputs["labels"])])))
             self.unfinished.replace(self.finished)
         except OSError as error:
             raise OutputError(f"{self.finished}: cannot be written ({error.strerror}). Check the rights.") from error
@@ -82,12 +90,22 @@ class Stem:
         try:
             with suppress(FileNotFoundError):
                 self.finished.replace(self.unfinished)
+            self._keep_edits(record)
             for name in record.files:
                 (self.folder / name).unlink(missing_ok=True)
                 (self.folder / (PARTIAL_PREFIX + name)).unlink(missing_ok=True)
             self.unfinished.unlink()
         except OSError as error:
             raise OutputError(f"{error.filename}: is out of date and cannot be removed ({error.strerror}).") from error
+
+    def _keep_edits(self, record: Record) -> None:
+        """People correct a label map in a viewer and save it in place. That work cannot be made again."""
+        labels = self.folder / str(record.outputs["labels"])
+        if record.labels_sha256 and labels.is_file() and _sha256([labels]) != record.labels_sha256:
+            kind, extension = labels.name.removeprefix(self.name).split(".", 1)
+            places = (self.path(f"{kind}_edited{number}.{extension}") for number in count(1))
+            kept = labels.rename(next(place for place in places if not os.path.lexists(place)))
+            logger.warning("%s was changed since it was written, so it is kept as %s.", labels, kept.name)
 
 
 def read_own_json(path: Path) -> dict[str, Any]:
@@ -106,13 +124,17 @@ def write_own_json(path: Path, values: dict[str, Any]) -> None:
 
 def content_digest(source: Source) -> str | None:
     """SHA-256 of the choice of DICOM frames, if any, and of the files in name order; None if one cannot be read."""
-    digest = hashlib.sha256(repr(source.slices).encode() if source.slices else b"")
     try:
-        for path in sorted(source.files):
-            with path.open("rb") as file:
-                hashlib.file_digest(file, lambda: digest)
+        return _sha256(sorted(source.files), repr(source.slices).encode() if source.slices else b"")
     except OSError:
         return None
+
+
+def _sha256(paths: list[Path], start: bytes = b"") -> str:
+    digest = hashlib.sha256(start)
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()
 
 
