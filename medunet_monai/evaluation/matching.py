@@ -12,8 +12,9 @@ _Rank = tuple[int, int, bool]
 
 
 def label_files(folder: Path) -> list[Path]:
-    """The label maps in a tree, without the previews and probabilities that `predict` writes beside them."""
-    return [path for path in image_files(folder) if not stem_of(path).endswith(("_preview", "_prob"))]
+    """The label maps in a tree, without the previews, probabilities and DICOM SEG that `predict` puts beside them."""
+    files = (path for path in image_files(folder) if not path.name.endswith("_seg.dcm"))
+    return [path for path in files if not stem_of(path).endswith(("_preview", "_prob"))]
 
 
 def anchor(case: Case) -> Path:
