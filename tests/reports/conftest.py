@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 from PIL import Image
-from pydicom import Dataset
-from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 from medunet_monai.datasets.phantom import phantom
 from medunet_monai.io.read import read_scan
@@ -11,6 +9,7 @@ from medunet_monai.io.write import write_scan
 from medunet_monai.plan import Plan
 from medunet_monai.reports.batch import BatchOutput
 from medunet_monai.reports.extents import measure
+from tests.io.files import save, slices
 
 
 @pytest.fixture(scope="session")
@@ -53,21 +52,8 @@ class Site:
         Image.fromarray(self.voxels(size)[..., 2].astype(np.uint8)).save(self.input / name)
 
     def add_series(self, folder, number=1):
-        (self.input / folder).mkdir(exist_ok=True)
-        paths = []
-        for index, plane in enumerate(self.voxels(number).T):
-            image = Dataset()
-            image.SOPClassUID, image.Modality, image.SeriesNumber = MRImageStorage, "MR", number
-            image.SOPInstanceUID, image.SeriesInstanceUID = generate_uid(), f"1.2.3.{number}"
-            image.StudyInstanceUID, image.FrameOfReferenceUID = "1.2.4", "1.2.5"
-            image.PatientName, image.PatientID = "Secret^Name", "SecretID"
-            image.ImageOrientationPatient, image.ImagePositionPatient = [1, 0, 0, 0, 1, 0], [0, 0, 5 * index]
-            image.PixelSpacing, image.SliceThickness = [2, 1], 5
-            image.set_pixel_data(np.ascontiguousarray(plane), "MONOCHROME2", 16, generate_instance_uid=False)
-            image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-            paths.append(self.input / folder / f"{number}-{index}.dcm")
-            image.save_as(paths[-1], enforce_file_format=True)
-        return paths
+        save(self.input / folder, slices(self.voxels(number), series=number), name=f"{number}-{{}}.dcm")
+        return sorted((self.input / folder).glob(f"{number}-*"))
 
     def batch(self, weights="a", settings=None, **options):
         provenance = {"bundle": "tiny", "weights_sha256": weights, "version": "0", "settings": settings or {"t": (1,)}}

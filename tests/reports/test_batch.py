@@ -204,4 +204,4 @@ def test_dicom_seg_is_written_for_series_only_and_is_no_input(site):
 def test_patient_details_stay_in_the_headers(site):
     site.add_series("series")
     site.run()
-    assert not any(b"Secret" in (site.output / name).read_bytes() for name in site.files())
+    assert not any(b"secret" in (site.output / name).read_bytes().lower() for name in site.files())
