@@ -6,12 +6,14 @@ frame's scaling to all frames, pad a truncated file with zeros, and abort on hea
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydicom import dcmwrite, uid
-from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.dataset import Dataset, FileDataset, FileMetaDataset
 from pydicom.encaps import encapsulate, generate_frames
 
 from medunet_monai.io import itk_process
@@ -86,54 +88,66 @@ def _read_voxels(slices: list[Slice], scaled_type: type, notes: list[str]) -> tu
     return voxels, (low, high)
 
 
-def decode_frames(dataset: Dataset, path: Path, wanted: set[int], folder: Path) -> Iterator[tuple[int, np.ndarray]]:
+def decode_frames(dataset: FileDataset, path: Path, wanted: set[int], folder: Path) -> Iterator[tuple[int, np.ndarray]]:
     """Each wanted frame's number and stored values. `folder` is for the bare copies."""
     syntax = _transfer_syntax(dataset, path)
     if "FloatPixelData" in dataset or dataset.BitsAllocated not in (8, 16, 32):
         raise refusal(path, "its pixels are not 8, 16 or 32-bit integers. Convert the series with dcm2niix.")
     if not 1 <= dataset.BitsStored <= dataset.BitsAllocated or dataset.PixelRepresentation not in (0, 1):
         raise ValueError("impossible pixel format")
-    pixels = dataset.Rows * dataset.Columns
-    count, size = int(dataset.get("NumberOfFrames") or 1), pixels * dataset.BitsAllocated // 8
-    data = dataset.get("PixelData") or b""
-    truncated = refusal(path, f"is truncated: its pixel data is incomplete. {EXPORT_AGAIN}")
-    if not data or (syntax not in _COMPRESSIONS and len(data) < count * size):
-        raise truncated
-    if syntax in _COMPRESSIONS:
-        frames = (encapsulate([frame]) for frame in generate_frames(data, number_of_frames=count))
-    elif len(data) >= count * size + dataset.Columns + 2:  # a row or more: with a wrong width, every row would shift
-        raise refusal(path, f"holds more pixel data than its header describes. {EXPORT_AGAIN}")
-    else:
-        frames = (data[start : start + size] for start in range(0, count * size, size))
-
     bare, bare_path = _bare_header(dataset, syntax), folder / "frame.dcm"
     remaining = set(wanted)
-    for number, frame in enumerate(frames):
-        if number in remaining:
-            remaining.remove(number)
-            is_bytes = syntax in _COMPRESSIONS or dataset.BitsAllocated == 8
-            bare.add_new("PixelData", "OB" if is_bytes else "OW", frame)
-            try:
-                dcmwrite(bare_path, bare, enforce_file_format=True)
-            except OSError as error:
-                raise refusal(path, f"cannot be decoded, as {folder.parent} is full. Set TMPDIR.") from error
-            try:
-                values = itk_process.decode("GDCMImageIO", bare_path, voxels=pixels)
-            except itk_process.DecodeError as error:
-                reason = f"its pixels ({syntax.name}) are damaged or cannot be decoded. Export it uncompressed."
-                raise refusal(path, reason) from error
-            yield number, values.reshape(dataset.Rows, dataset.Columns)
+    for number, frame in enumerate(_stored_frames(dataset, path, compressed=syntax in _COMPRESSIONS)):
+        if number not in remaining:
+            continue
+        remaining.remove(number)
+        bare.add_new("PixelData", "OB" if syntax in _COMPRESSIONS or dataset.BitsAllocated == 8 else "OW", frame)
+        try:
+            dcmwrite(bare_path, bare, enforce_file_format=True)
+        except OSError as error:
+            raise refusal(path, f"cannot be decoded, as {folder.parent} is full. Set TMPDIR.") from error
+        try:
+            values = itk_process.decode("GDCMImageIO", bare_path, voxels=dataset.Rows * dataset.Columns)
+        except itk_process.DecodeError as error:
+            reason = f"its pixels ({syntax.name}) are damaged or cannot be decoded. Export it uncompressed."
+            raise refusal(path, reason) from error
+        yield number, values.reshape(dataset.Rows, dataset.Columns)
     if remaining:
-        raise truncated
+        raise refusal(path, f"is truncated: its pixel data is incomplete. {EXPORT_AGAIN}")
+
+
+def _stored_frames(dataset: FileDataset, path: Path, *, compressed: bool) -> Iterator[bytes]:
+    """Each whole frame as the pixel data of a file of its own, read one at a time."""
+    element: Any = dataset.get_item("PixelData", keep_deferred=True)
+    if element is None:
+        return
+    count = int(dataset.get("NumberOfFrames") or 1)
+    size = dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
+    inflated: Any = dataset.buffer  # pydicom unpacks a deflated file into memory
+    with path.open("rb") if inflated is None else nullcontext(inflated) as file:
+        file.seek(element.value_tell)
+        if compressed:
+            yield from (encapsulate([frame]) for frame in generate_frames(file, number_of_frames=count))
+            return
+        if element.length >= count * size + dataset.Columns + 2:  # with a wrong width, every row would shift
+            raise refusal(path, f"holds more pixel data than its header describes. {EXPORT_AGAIN}")
+        for _ in range(min(count, element.length // size)):
+            if len(frame := file.read(size)) < size:
+                return
+            if not element.is_little_endian:  # ITK swaps 32-bit pixels wrongly
+                width = max(dataset.BitsAllocated // 8, 2 if element.VR == "OW" else 1)
+                frame = np.frombuffer(frame, f"u{width}").byteswap().tobytes()
+            yield frame
 
 
 def _transfer_syntax(dataset: Dataset, path: Path) -> uid.UID:
+    """That of the bare copy."""
     syntax = dataset.file_meta.get("TransferSyntaxUID")
     if syntax in _COMPRESSIONS:
         return syntax
     if syntax and syntax not in uid.UncompressedTransferSyntaxes:
         raise refusal(path, "uses a compression that cannot be decoded here. Export it uncompressed.")
-    return uid.ExplicitVRLittleEndian if dataset.original_encoding[1] else uid.ExplicitVRBigEndian
+    return uid.ExplicitVRLittleEndian
 
 
 def _bare_header(dataset: Dataset, syntax: uid.UID) -> Dataset:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pydicom
-from pydicom.dataset import Dataset
+from pydicom.dataset import Dataset, FileDataset
 from pydicom.multival import MultiValue
 from pydicom.uid import UID
 
@@ -81,8 +81,9 @@ class DamagedError(Exception):
         self.series_uid = series_uid
 
 
-def read_dataset(path: Path, *, pixels: bool = False) -> Dataset:
-    return pydicom.dcmread(path, stop_before_pixels=not pixels, force=True)  # old archives omit the preamble
+def read_dataset(path: Path, *, pixels: bool = False) -> FileDataset:
+    """Large values stay on disk until they are used. `force` admits old files, which have no preamble."""
+    return pydicom.dcmread(path, stop_before_pixels=not pixels, defer_size=2**16 if pixels else None, force=True)
 
 
 def read_slices(path: Path) -> list[Slice]:

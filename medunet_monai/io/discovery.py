@@ -97,12 +97,15 @@ def _walk(root: Path, exclude: Callable[[Path], bool] | None, found: Discovery) 
 def _format(file: Path) -> Format | None:
     extension = image_extension(file)
     is_lone_image = extension in PAIR_IMAGES and other_half(file) is None  # some scanners call DICOM files .img
-    if extension and not is_lone_image:
+    named_dicom = FORMATS.get(extension) is Format.DICOM
+    if extension and not is_lone_image and not named_dicom:
         return FORMATS[extension]
     with file.open("rb") as opened:
         start = opened.read(132)
-    if start[128:] == b"DICM" or (_BARE_DICOM.match(start) and not file.suffix[1:].isalpha()):
+    if start[128:] == b"DICM" or (_BARE_DICOM.match(start) and (named_dicom or not file.suffix[1:].isalpha())):
         return Format.DICOM
+    if named_dicom and any(start[:1]):  # one that is empty or starts with a blank preamble may be a slice cut short
+        raise refusal(file, f"is not a DICOM file, despite its name. {_ACCEPTED}")
     if file.name.lower().endswith(_OTHER_SCAN_FORMATS):
         raise refusal(file, f"is in a format that is not read. {_ACCEPTED}")
     return FORMATS.get(extension)

@@ -15,13 +15,10 @@ from medunet_monai.io.values import narrowed
 
 _KIND = "a NRRD or MetaImage file"
 _MAX_HEADER_BYTES = 2**22
+# The spaces that ITK turns into LPS. It takes the others, RAS with a time axis among them, for LPS as they are.
 _ANATOMICAL_SPACES = {
-    "right-anterior-superior",
-    "left-anterior-superior",
-    "left-posterior-superior",
-    "ras",
-    "las",
-    "lps",
+    *("right-anterior-superior", "left-anterior-superior", "left-posterior-superior", "left-posterior-superior-time"),
+    *("ras", "las", "lps", "lpst"),
 }
 _MILLIMETRES = {"m": 1000.0, "cm": 10.0, "nm": 1e-6, **dict.fromkeys(("um", "µm", "micron", "microns"), 0.001)}
 _MODALITIES = {"MET_MOD_CT": "CT", "MET_MOD_MR": "MR", "MET_MOD_NM": "NM", "MET_MOD_US": "US"}
@@ -60,7 +57,7 @@ def read_itk_format(source: Source) -> Scan:
     scan = Scan(voxels=voxels, affine=squared_up(LPS_TO_RAS @ affine, grid), spatial_dims=dims, source=source)
     # Where the header is silent, ITK makes up unit spacing and an identity direction.
     scan.calibrated = bool(fields.keys() & {"spacedirections", "spacings", "elementspacing", "elementsize"})
-    in_patient = fields.get("space", "").lower().removesuffix("-time") in _ANATOMICAL_SPACES
+    in_patient = fields.get("space", "").lower() in _ANATOMICAL_SPACES
     scan.oriented = (in_patient and "spacedirections" in fields) or bool(
         fields.keys() & {"transformmatrix", "orientation", "rotation"}
     )

@@ -1,5 +1,6 @@
 """Reads pictures as a viewer displays them."""
 
+import logging
 import re
 import warnings
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ _TOO_LARGE = f"has more than the limit of {MAX_PIXELS:,} pixels. Crop it or cut 
 # Pillow warns of odd metadata and of sizes under our limit. A filter around each read would not be thread-safe.
 warnings.filterwarnings("ignore", module=r"PIL\.(TiffImagePlugin|JpegImagePlugin)")
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+logging.getLogger("PIL").addHandler(logging.NullHandler())  # else it prints some errors as well as raising them
 
 
 def read_picture(source: Source, *, as_mask: bool = False) -> Scan:

@@ -50,7 +50,7 @@ def replace_non_finite(voxels: np.ndarray, name: Path | str) -> list[str]:
     if lowest == np.inf:
         raise refusal(name, f"every voxel is NaN or infinite. {EXPORT_AGAIN}")
     count = 0
-    with np.nditer(voxels, ["external_loop", "buffered"], [["readwrite"]], buffersize=CHUNK_VOXELS) as chunks:
+    with np.nditer(voxels, ["external_loop", "buffered"], ["readwrite"], buffersize=CHUNK_VOXELS) as chunks:
         for chunk in map(np.asarray, chunks):
             bad = ~np.isfinite(chunk)
             chunk[bad] = lowest

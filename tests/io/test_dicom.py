@@ -53,6 +53,25 @@ def test_number_types(tmp_path, dtype):
     assert_reads(save(tmp_path, slices(data)), data)
 
 
+@pytest.mark.parametrize("syntax", ["explicit", "deflated", "rle"])
+def test_pixel_data_too_large_to_load_with_its_header(tmp_path, syntax):
+    data = volume((128, 128, 5))
+    assert_reads(save(tmp_path, [enhanced(slices(data))], syntax=SYNTAXES[syntax]), data)
+    (tmp_path / "0.dcm").write_bytes((tmp_path / "0.dcm").read_bytes()[:-500])
+    assert "truncated" in refused(tmp_path)
+
+
+def test_text_named_dcm_does_not_stop_the_series(tmp_path):
+    (save(tmp_path, slices()) / "notes.dcm").write_text("hello")
+    found = find_sources(tmp_path)
+    assert "not a DICOM file" in found.refused[0][1]
+    assert_reads(found.sources[0])
+
+
+def test_big_endian_32_bit(tmp_path):
+    assert_reads(save(tmp_path, slices(volume(dtype=np.uint32)), syntax=uid.ExplicitVRBigEndian))
+
+
 @pytest.mark.parametrize("syntax", ["explicit", "big-endian"])
 def test_bits_above_those_stored_are_ignored(tmp_path, syntax):
     data = volume(dtype=np.int16) - 60

@@ -52,6 +52,16 @@ def test_spaces_and_units(tmp_path):
     assert np.allclose(scan.affine[:3], AXIAL[:3] / 1000)
 
 
+def test_no_space_swaps_sides(tmp_path):
+    scan = read_scan(write_nrrd(tmp_path / "a.nrrd", volume(), np.diag([-1, 1, 1, 1]) @ AXIAL, space="LAS"))
+    assert scan.oriented and np.allclose(scan.affine, AXIAL)
+    assert not read_scan(write_nrrd(tmp_path / "a.nrrd", volume(), space="scanner-xyz")).oriented
+    head = "NRRD0005\ntype: uint8\ndimension: 4\nsizes: 1 1 1 2\nspace: right-anterior-superior-time\nencoding: raw\n"
+    (tmp_path / "a.nrrd").write_text(f"{head}space directions: (1,0,0,0) (0,1,0,0) (0,0,1,0) (0,0,0,1)\n\nab")
+    scan = read_scan(tmp_path / "a.nrrd")
+    assert not scan.oriented
+
+
 def test_a_header_without_geometry_is_stated(tmp_path):
     scan = read_scan(write_nrrd(tmp_path / "a.nrrd", volume((7, 6)), space=None))
     assert (scan.oriented, scan.calibrated, scan.spatial_dims) == (False, False, 2)
