@@ -11,6 +11,7 @@ from medunet_monai.errors import BundleError, OptionError
 
 FORMAT_VERSION = 1
 PLANES = ("sagittal", "coronal", "axial")  # in the order of the RAS axis that crosses each
+ACQUIRED = "acquired"  # each scan's own plane: across its coarsest axis
 SIZE_MULTIPLE = 16  # four 2×2 poolings
 MAX_WINDOW = 2048
 
@@ -34,6 +35,7 @@ class Plan:
     channels: int = 1
     modality: str | None = None
     plane: str = "axial"
+    upright: bool = False
     spacing: tuple[float, float] | None = None
     longest_side: int | None = None
     window: tuple[int, int] = (192, 160)
@@ -42,6 +44,7 @@ class Plan:
     scaling: str = "body"
     intensity_range: tuple[float, float] | None = None
     skip_air: bool = False
+    vary_contrast: bool = False
     flips: tuple[int, ...] = ()
     left_classes: tuple[int, ...] = ()
     right_classes: tuple[int, ...] = ()
@@ -69,7 +72,7 @@ class Plan:
             "class_names": (named, "two or more names, background first"),
             "channels": (_whole((self.channels,), range(1, 1025)), "a positive whole number"),
             "modality": (self.modality is None or isinstance(self.modality, str), "text, such as MR or CT, or null"),
-            "plane": (self.plane in PLANES, f"one of {', '.join(PLANES)}"),
+            "plane": (self.plane in (*PLANES, ACQUIRED), f"{', '.join(PLANES)} or {ACQUIRED}"),
             "spacing": (self.spacing is None or (_pair(self.spacing) and min(self.spacing) > 0), "two sizes in mm"),
             "longest_side": (self.longest_side is None or _whole((self.longest_side,), range(16, 8193)), "16 to 8192"),
             "window": (_pair(self.window) and _whole(self.window, sizes), size),
@@ -80,7 +83,10 @@ class Plan:
                 self.scaling != "range" if limits is None else _pair(limits) and limits[0] < limits[1],
                 "a low and a high value",
             ),
-            "skip_air": (isinstance(self.skip_air, bool), "true or false"),
+            **{
+                name: (isinstance(getattr(self, name), bool), "true or false")
+                for name in ("upright", "skip_air", "vary_contrast")
+            },
             "flips": (_whole(self.flips, range(2)), "a list of the axes 0 and 1"),
             "volumes_ml": (
                 isinstance(volumes, tuple)

@@ -1,0 +1,1 @@
+"""Bundles: writing, finding, checking, running and sharing them."""

@@ -1,0 +1,56 @@
+"""A bundle's model card and licence, written from its metadata and plan alone."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from medunet_monai.bundle.layout import TEMPLATES
+from medunet_monai.evaluation.tables import markdown_table
+from medunet_monai.plan import Plan
+
+# The Hub's identifier, and what it means for weights trained on such data.
+_TERMS = {
+    "cc-by-nc-sa-4.0": "CC BY-NC-SA 4.0: for non-commercial use only, with credit, and shared on the same terms. "
+    "https://creativecommons.org/licenses/by-nc-sa/4.0/",
+    "cc-by-nc-4.0": "CC BY-NC 4.0: for non-commercial use only, with credit. "
+    "https://creativecommons.org/licenses/by-nc/4.0/",
+    "cc-by-sa-4.0": "CC BY-SA 4.0: with credit, and shared on the same terms. "
+    "https://creativecommons.org/licenses/by-sa/4.0/",
+    "cc-by-4.0": "CC BY 4.0: with credit. https://creativecommons.org/licenses/by/4.0/",
+    "cc0-1.0": "CC0 1.0: without conditions. https://creativecommons.org/publicdomain/zero/1.0/",
+    "apache-2.0": "the Apache License 2.0. https://www.apache.org/licenses/LICENSE-2.0",
+}
+_UNKNOWN_TERMS = "the terms of the data that they were trained on. Ask whoever shared this bundle."
+
+
+def scores_table(validation: Mapping[str, Any], class_names: Sequence[str]) -> str:
+    """Dice for each class and sequence, with the means, and the CHAOS score where distances are in mm."""
+    columns = {f"Dice, {name}": dice for name, dice in validation["dice_by_sequence"].items()}
+    columns |= {"Dice": validation["dice"], "IoU": validation["iou"], "CHAOS score": validation["chaos_score"]}
+    cells = {}
+    for title, values in columns.items():
+        if known := [value for value in values if value is not None]:
+            digits = 1 if title == "CHAOS score" else 3
+            cells[title] = ["" if v is None else f"{v:.{digits}f}" for v in (*values, sum(known) / len(known))]
+    return markdown_table(["Class", *cells], list(zip([*class_names[1:], "mean"], *cells.values(), strict=True)))
+
+
+def _render(name: str, metadata: Mapping[str, Any], **values: Any) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    licence = metadata["data"]["licence"]
+    terms = {"licence": licence if licence in _TERMS else "other", "terms": _TERMS.get(licence, _UNKNOWN_TERMS)}
+    return environment.get_template(name).render(**metadata, **terms, **values)
+
+
+def model_card(metadata: Mapping[str, Any], plan: Plan) -> str:
+    validation = metadata["validation"]
+    scores = validation and scores_table(validation, plan.class_names).strip()
+    classes = markdown_table(["Index", "Class"], list(enumerate(plan.class_names))).strip()
+    return _render("card.md", metadata, plan=plan, scores=scores, classes=classes)
+
+
+def licence_text(metadata: Mapping[str, Any]) -> str:
+    return _render("licence.txt", metadata)

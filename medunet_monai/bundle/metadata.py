@@ -1,0 +1,86 @@
+"""A bundle's metadata: what MONAI's schema asks for, and the facts that its card is written from."""
+
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+from medunet_monai import __version__
+from medunet_monai.evaluation.scoring import Score
+from medunet_monai.plan import FORMAT_VERSION, Plan
+from medunet_monai.training.validation import mean_of
+
+_SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
+_NETWORK_NAMES = {"MUNet": "MU-Net", "MEDUNetPlus": "MEDU-Net+"}
+
+
+def _inert(text: str) -> str:
+    """MONAI parses metadata as config, where these first characters start an expression or a reference."""
+    return f" {text}" if text.startswith(("$", "@", "%")) else text
+
+
+def score_summary(rows: Sequence[Score], class_names: Sequence[str]) -> dict[str, Any]:
+    """Means only: nothing in it belongs to one case. Lists follow the foreground classes."""
+
+    def per_class(chosen: Sequence[Score], measure: str) -> list[float | None]:
+        means = (mean_of([row for row in chosen if row.class_name == name], measure) for name in class_names[1:])
+        return [None if mean is None else round(mean, 4) for mean in means]
+
+    sequences = sorted({row.sequence for row in rows} - {""})
+    return {
+        "patients": len({row.patient for row in rows}),
+        "cases": len({row.case for row in rows}),
+        "dice_by_sequence": {s: per_class([row for row in rows if row.sequence == s], "dice") for s in sequences},
+        **{measure: per_class(rows, measure) for measure in ("dice", "iou", "chaos_score")},
+    }
+
+
+def make_metadata(
+    *,
+    network_def: Mapping[str, Any],
+    plan: Plan,
+    data: Mapping[str, Any],
+    training: Mapping[str, Any],
+    validation: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    target = network_def["_target_"].rsplit(".", 1)[-1]
+    network, names = _NETWORK_NAMES.get(target, target), [_inert(name) for name in plan.class_names]
+    tensor = {"type": "image", "spatial_shape": list(plan.window), "dtype": "float32", "is_patch_data": True}
+    return {
+        "format_version": FORMAT_VERSION,
+        "schema": _SCHEMA,
+        "version": "1.0.0",
+        "monai_version": version("monai"),
+        "pytorch_version": version("torch").split("+")[0],
+        "numpy_version": version("numpy"),
+        "required_packages_version": {"medunet-monai": __version__},
+        "name": network,
+        "task": f"Segmentation: {', '.join(names[1:])}",
+        "description": f"A 2D {network}, trained on {data['title']}. It segments volumes slice by slice.",
+        "authors": "Trained with medunet_monai",
+        "copyright": "See the bundle's LICENSE",
+        "intended_use": "Research only. This is not a medical device.",
+        "data": dict(data),
+        "training": dict(training),
+        "validation": validation and dict(validation),
+        "network_data_format": {
+            "inputs": {
+                "image": tensor
+                | {
+                    "format": "hounsfield" if plan.modality == "CT" else "magnitude",
+                    "modality": _inert(plan.modality or "n/a"),
+                    "num_channels": plan.network_channels,
+                    "value_range": [],
+                    "channel_def": {str(index): "image" for index in range(plan.network_channels)},
+                }
+            },
+            "outputs": {
+                "pred": tensor
+                | {
+                    "format": "segmentation",
+                    "num_channels": plan.classes,
+                    "value_range": [],
+                    "channel_def": {str(index): name for index, name in enumerate(names)},
+                }
+            },
+        },
+    }

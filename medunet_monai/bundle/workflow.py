@@ -1,0 +1,70 @@
+"""Running a bundle's configs from Python, as `monai.bundle run` does from a shell."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from monai.bundle import ConfigParser
+from monai.bundle.utils import merge_kv
+from torch import nn
+
+from medunet_monai.bundle.layout import read_json
+from medunet_monai.bundle.locate import locate
+from medunet_monai.bundle.running import explain
+from medunet_monai.errors import OptionError
+from medunet_monai.plan import Plan
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Raise our own error in place of the RuntimeError that MONAI wraps around it."""
+    try:
+        yield
+    except RuntimeError as error:
+        if ours := explain(error):
+            raise ours from ours.__cause__
+        raise
+
+
+def open_config(
+    bundle: str | Path,
+    name: str,
+    *,
+    trust: bool = False,
+    overlays: Sequence[str | Path] = (),
+    options: Mapping[str, Any] | None = None,
+) -> ConfigParser:
+    """A bundle's config with overlay files and then options applied, checked and initialised."""
+    root = locate(bundle)
+    config = read_json(root / "configs" / f"{name}.json")
+    for overlay in overlays:
+        for key, value in read_json(Path(overlay)).items():
+            merge_kv(config, key, value)
+    parser = ConfigParser(config)
+    # As a Path, since MONAI reads text that starts with $, @ or % as an instruction.
+    for key, value in {"bundle_root": root, **(options or {})}.items():
+        try:
+            parser[key] = value
+        except (KeyError, ValueError, IndexError, TypeError) as error:
+            raise OptionError(f"There is no option {key}.") from error
+    run_section(parser, "initialize")
+    return parser
+
+
+def run_section(parser: ConfigParser, section: str) -> None:
+    with plain_errors():
+        for index in range(len(parser.get(section, ()))):
+            parser.get_parsed_content(f"{section}::{index}")
+
+
+def run_config(bundle: str | Path, name: str, **settings: Any) -> ConfigParser:
+    parser = open_config(bundle, name, **settings)
+    run_section(parser, "run")
+    return parser
+
+
+def load_ensemble(bundles: Sequence[str | Path] | str) -> list[tuple[Plan, nn.Module]]:
+    """The plan and network of each further bundle."""
+    parsers = [open_config(bundle, "inference") for bundle in ([bundles] if isinstance(bundles, str) else bundles)]
+    return [(parser.get_parsed_content("plan"), parser.get_parsed_content("network")) for parser in parsers]

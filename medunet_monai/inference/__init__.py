@@ -1,0 +1,1 @@
+"""Segmenting whole scans, a few slices at a time."""

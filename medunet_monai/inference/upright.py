@@ -1,0 +1,44 @@
+"""Reformatting a steeply oblique scan along the patient's axes, and carrying results back."""
+
+import math
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+from scipy.ndimage import affine_transform
+
+from medunet_monai.errors import InputError
+from medunet_monai.io.scan import Scan
+from medunet_monai.plan import PLANES, Plan
+from medunet_monai.transforms.axes import SliceAxes
+from medunet_monai.transforms.suitability import MAX_PLANNED_VOXELS
+
+MAX_TILT = 20  # degrees; training turns slices this far
+
+
+def needs_reformat(scan: Scan, plan: Plan) -> bool:
+    return plan.upright and plan.spacing is not None and SliceAxes.of(scan, plan.plane).tilt > MAX_TILT
+
+
+def reformat(scan: Scan, plan: Plan) -> Scan:
+    """The scan on the smallest axis-aligned grid around it, at the plan's pixel size."""
+    assert plan.spacing is not None
+    spacing = np.insert(plan.spacing, PLANES.index(SliceAxes.of(scan, plan.plane).plane), min(plan.spacing))
+    corners = np.array([(*corner, 1) for corner in product(*((-0.5, n - 0.5) for n in scan.voxels.shape[1:]))])
+    world = (corners @ scan.affine.T)[:, :3]
+    shape = np.ceil(np.ptp(world, axis=0) / spacing - 1e-3).astype(int)
+    if math.prod(shape.tolist()) > MAX_PLANNED_VOXELS:
+        raise InputError(f"reformatted, it would be {' × '.join(map(str, shape))} voxels, past the limit. Crop it.")
+    affine = np.diag([*spacing, 1.0])
+    affine[:3, 3] = world.mean(axis=0) - (shape - 1) / 2 * spacing
+    upright = replace(scan, voxels=np.empty((len(scan.voxels), *shape), np.float32), affine=affine)
+    resample(scan.voxels, scan.affine, upright.voxels, affine, order=1)
+    return upright
+
+
+def resample(source: np.ndarray, source_affine: np.ndarray, out: np.ndarray, affine: np.ndarray, *, order: int) -> None:
+    to_source = np.linalg.solve(source_affine, affine)
+    for channel, target in zip(source, out, strict=True):
+        affine_transform(
+            channel, to_source, output_shape=target.shape, output=target, order=order, mode="grid-constant"
+        )

@@ -1,0 +1,1 @@
+"""2D segmentation networks. Each takes any image size and returns logits."""

@@ -1,0 +1,49 @@
+"""Parts that every network here uses."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+LEVELS = 5
+
+
+def conv_norm(in_channels: int, out_channels: int, kernel_size: int, *, relu: bool = True) -> nn.Sequential:
+    """No bias: the normalisation would cancel it."""
+    conv = nn.Conv2d(in_channels, out_channels, kernel_size, padding=kernel_size // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(out_channels), *([nn.ReLU(inplace=True)] if relu else []))
+
+
+def upconvolution(in_channels: int, out_channels: int) -> nn.ConvTranspose2d:
+    return nn.ConvTranspose2d(in_channels, out_channels, kernel_size=2, stride=2)
+
+
+class SideBySide(nn.Module):
+    """Branches that read one input, concatenated."""
+
+    def __init__(self, *branches: nn.Module) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(branches)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([branch(x) for branch in self.branches], dim=1)
+
+
+class PaddedNetwork(nn.Module):
+    """Pads its input so that four poolings divide it, and crops the logits back."""
+
+    def __init__(self, in_channels: int, out_channels: int, features: tuple[int, ...]) -> None:
+        super().__init__()
+        if min(in_channels, out_channels) < 1:
+            raise ValueError(f"in_channels and out_channels must be positive, not {in_channels} and {out_channels}.")
+        if len(features) != LEVELS or min(features) < 4:
+            raise ValueError(f"features must be {LEVELS} widths of at least 4, not {features}.")
+
+    def logits(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Tensor:
+        height, width = x.shape[2], x.shape[3]
+        below, right = (16 - height % 16) % 16, (16 - width % 16) % 16
+        if self.training and width <= 16:  # batch statistics need two values at the deepest level
+            right += 16
+        return self.logits(F.pad(x, [0, right, 0, below]))[:, :, :height, :width]

@@ -1,0 +1,1 @@
+"""The parts of a training run that the configs wire together."""
