@@ -65,6 +65,9 @@ _API = {
     "predict": "api",
     "train": "api",
     "evaluate": "evaluation.folders",
+    "export": "bundle.sharing",
+    "push": "bundle.sharing",
+    "pull": "bundle.sharing",
 }
 __all__ = [*COMPONENTS, *_API]
 

@@ -32,6 +32,18 @@ def _evaluate(**options: Any) -> None:
         )
 
 
+def _export(**options: Any) -> None:
+    medunet_monai.export(**options)
+
+
+def _push(**options: Any) -> None:
+    medunet_monai.push(**options)
+
+
+def _pull(repo: str, output_dir: str | None = None) -> None:
+    print(medunet_monai.pull(repo, output_dir))
+
+
 def _setting(text: str) -> tuple[str, Any]:
     key, separator, value = text.partition("=")
     if not separator:
@@ -125,6 +137,17 @@ def _parser() -> argparse.ArgumentParser:
     _option(
         parser, "spacing", "in mm, for masks that are pictures", nargs=3, type=float, metavar=("ROW", "COLUMN", "SLICE")
     )
+
+    repo = "hf://owner/name, or hf://owner/name@version"
+    parser = _command(commands, _export, "write a bundle as one file", bundle=bundle, output="a .zip or .onnx file")
+    _option(parser, "trust", "for ONNX, run the code that the bundle's configs name", action="store_true")
+
+    parser = _command(commands, _push, "upload a bundle to a Hugging Face Hub", bundle=bundle, repo=repo)
+    _option(parser, "public", "let anyone fetch it (default: private)", action="store_true")
+    _option(parser, "dry_run", "only list what would be uploaded", action="store_true")
+
+    parser = _command(commands, _pull, "fetch a bundle from a Hugging Face Hub, and print its folder", repo=repo)
+    parser.add_argument("output_dir", metavar="OUTPUT_DIR", nargs="?", help="for a copy (default: only the cache)")
     return root
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from medunet_monai.bundle.layout import TEMPLATES
-from medunet_monai.evaluation.tables import markdown_table
+from medunet_monai.evaluation.tables import markdown_table, markdown_text
 from medunet_monai.plan import Plan
 
 # The Hub's identifier, and what it means for weights trained on such data.
@@ -45,11 +45,27 @@ def _render(name: str, metadata: Mapping[str, Any], **values: Any) -> str:
     return environment.get_template(name).render(**metadata, **terms, **values)
 
 
+def _as_markdown(value: Any) -> Any:
+    """Much of the metadata is a user's or a stranger's text."""
+    if isinstance(value, Mapping):
+        return {key: _as_markdown(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_markdown(item) for item in value]
+    return markdown_text(value.strip()) if isinstance(value, str) else value
+
+
 def model_card(metadata: Mapping[str, Any], plan: Plan) -> str:
     validation = metadata["validation"]
     scores = validation and scores_table(validation, plan.class_names).strip()
     classes = markdown_table(["Index", "Class"], list(enumerate(plan.class_names))).strip()
-    return _render("card.md", metadata, plan=plan, scores=scores, classes=classes)
+    return _render(
+        "card.md",
+        _as_markdown(metadata),
+        plan=plan,
+        modality=_as_markdown(plan.modality),
+        scores=scores,
+        classes=classes,
+    )
 
 
 def licence_text(metadata: Mapping[str, Any]) -> str:

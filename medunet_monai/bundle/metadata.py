@@ -13,9 +13,11 @@ _SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/downl
 _NETWORK_NAMES = {"MUNet": "MU-Net", "MEDUNetPlus": "MEDU-Net+"}
 
 
-def _inert(text: str) -> str:
+def inert(value: Any) -> Any:
     """MONAI parses metadata as config, where these first characters start an expression or a reference."""
-    return f" {text}" if text.startswith(("$", "@", "%")) else text
+    if isinstance(value, Mapping):
+        return {key: inert(item) for key, item in value.items()}
+    return f" {value}" if isinstance(value, str) and value.startswith(("$", "@", "%")) else value
 
 
 def score_summary(rows: Sequence[Score], class_names: Sequence[str]) -> dict[str, Any]:
@@ -43,7 +45,7 @@ def make_metadata(
     validation: Mapping[str, Any] | None,
 ) -> dict[str, Any]:
     target = network_def["_target_"].rsplit(".", 1)[-1]
-    network, names = _NETWORK_NAMES.get(target, target), [_inert(name) for name in plan.class_names]
+    network, names = _NETWORK_NAMES.get(target, target), [inert(name) for name in plan.class_names]
     tensor = {"type": "image", "spatial_shape": list(plan.window), "dtype": "float32", "is_patch_data": True}
     return {
         "format_version": FORMAT_VERSION,
@@ -59,15 +61,15 @@ def make_metadata(
         "authors": "Trained with medunet_monai",
         "copyright": "See the bundle's LICENSE",
         "intended_use": "Research only. This is not a medical device.",
-        "data": dict(data),
-        "training": dict(training),
+        "data": inert(data),
+        "training": inert(training),
         "validation": validation and dict(validation),
         "network_data_format": {
             "inputs": {
                 "image": tensor
                 | {
                     "format": "hounsfield" if plan.modality == "CT" else "magnitude",
-                    "modality": _inert(plan.modality or "n/a"),
+                    "modality": inert(plan.modality or "n/a"),
                     "num_channels": plan.network_channels,
                     "value_range": [],
                     "channel_def": {str(index): "image" for index in range(plan.network_channels)},

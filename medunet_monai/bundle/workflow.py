@@ -12,6 +12,7 @@ from torch import nn
 from medunet_monai.bundle.layout import read_json
 from medunet_monai.bundle.locate import locate
 from medunet_monai.bundle.running import explain
+from medunet_monai.bundle.trust import read_untrusted
 from medunet_monai.errors import OptionError
 from medunet_monai.plan import Plan
 
@@ -35,9 +36,14 @@ def open_config(
     overlays: Sequence[str | Path] = (),
     options: Mapping[str, Any] | None = None,
 ) -> ConfigParser:
-    """A bundle's config with overlay files and then options applied, checked and initialised."""
+    """A bundle's config with overlay files and then options applied, checked and initialised.
+
+    Without `trust`, the bundle's own config may name no code. Overlays and options are the user's, and may.
+    """
     root = locate(bundle)
-    config = read_json(root / "configs" / f"{name}.json")
+    config = (read_json if trust else read_untrusted)(root / "configs" / f"{name}.json")
+    if trust and isinstance(members := config.get("members"), dict):
+        members["trust"] = True
     for overlay in overlays:
         for key, value in read_json(Path(overlay)).items():
             merge_kv(config, key, value)
@@ -64,7 +70,8 @@ def run_config(bundle: str | Path, name: str, **settings: Any) -> ConfigParser:
     return parser
 
 
-def load_ensemble(bundles: Sequence[str | Path] | str) -> list[tuple[Plan, nn.Module]]:
+def load_ensemble(bundles: Sequence[str | Path] | str, *, trust: bool = False) -> list[tuple[Plan, nn.Module]]:
     """The plan and network of each further bundle."""
-    parsers = [open_config(bundle, "inference") for bundle in ([bundles] if isinstance(bundles, str) else bundles)]
+    names = [bundles] if isinstance(bundles, str) else bundles
+    parsers = [open_config(bundle, "inference", trust=trust) for bundle in names]
     return [(parser.get_parsed_content("plan"), parser.get_parsed_content("network")) for parser in parsers]
