@@ -17,10 +17,16 @@ from medunet_monai.transforms.dictionary import SCAN
 logger = logging.getLogger(__name__)
 
 
-def open_outputs(*, input_path: Any, output_dir: Any, **options: Any) -> BatchOutput:
+class _NoBatch:
+    """MONAI's `check_properties` builds the evaluator without any folders, so only a run may miss them."""
+
+    pending = ()
+
+
+def open_outputs(*, input_path: Any, output_dir: Any, **options: Any) -> BatchOutput | _NoBatch:
     """This rank's view of a batch. No rank goes on, and so none writes, until all have planned their names."""
     if input_path in (None, "") or output_dir in (None, ""):
-        raise InputError("Give the scans as --dataset_dir, and a folder for the results as --output_dir.")
+        return _NoBatch()
     rank, ranks = join_ranks()
     outputs = BatchOutput(input_path=input_path, output_dir=output_dir, rank=rank, world_size=ranks, **options)
     from_all_ranks(None)
@@ -41,6 +47,8 @@ class OutputWriter:
         engine.add_event_handler(Events.COMPLETED, self._finish)
 
     def _start(self) -> None:
+        if isinstance(self.outputs, _NoBatch):
+            raise InputError("Give the scans as --dataset_dir, and a folder for the results as --output_dir.")
         count, interval = len(self.outputs.pending), 0.2 if sys.stderr.isatty() else 15
         quiet = count < 2 or join_ranks()[0] > 0 or not logger.isEnabledFor(logging.INFO)
         self._bar = tqdm(total=count, desc="Segmenting", unit="scan", mininterval=interval, disable=quiet)
