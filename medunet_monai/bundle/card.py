@@ -42,7 +42,7 @@ def _render(name: str, metadata: Mapping[str, Any], **values: Any) -> str:
     )
     licence = metadata["data"]["licence"]
     terms = {"licence": licence if licence in _TERMS else "other", "terms": _TERMS.get(licence, _UNKNOWN_TERMS)}
-    return environment.get_template(name).render(**metadata, **terms, **values)
+    return environment.get_template(name).render({**metadata, **terms, **values})
 
 
 def _as_markdown(value: Any) -> Any:

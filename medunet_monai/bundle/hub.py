@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,8 +49,11 @@ class Address:
 
 
 def _library() -> Any:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    return import_extra("huggingface_hub", extra="hub")
+    library = import_extra("huggingface_hub", extra="hub")
+    for part in ("constants", "errors", "utils"):  # it loads none of them by itself
+        import_module(f"huggingface_hub.{part}")
+    library.constants.HF_HUB_DISABLE_TELEMETRY = True  # MONAI may have imported it, so the variable is already read
+    return library
 
 
 @contextmanager
@@ -134,8 +138,10 @@ def _matches(path: Path, entry: Any) -> bool:
     """The hub lists a large file's SHA-256, and git's own hash of a small one."""
     if entry.lfs:
         return store.sha256_of(path) == entry.lfs.sha256
-    content = path.read_bytes()
-    return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() == entry.blob_id
+    if getattr(entry, "xet_hash", None):  # stored by Xet alone, and listed without a SHA-256
+        return path.stat().st_size == entry.size
+    content, algorithm = path.read_bytes(), "sha256" if len(entry.blob_id) == 64 else "sha1"
+    return hashlib.new(algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest() == entry.blob_id
 
 
 def open_repo(api: Any, address: Address, *, public: bool) -> list[str]:

@@ -28,7 +28,7 @@ _PATH = re.compile(
     r"|\w/[\w.-]+\.[a-z]\w{1,4}\b|\.(?:nii|dcm|mha|mhd|nrrd|png|jpe?g|tiff?|csv|xlsx?)\b",  # or to a file
     re.IGNORECASE,
 )
-_SHORTEST_NAME = 4  # shorter ones, such as 12, occur in any text
+_COMMONPLACE = re.compile(r".{0,3}|[a-z]+")  # names such as 12 or liver occur in any text
 logger = logging.getLogger(__name__)
 
 
@@ -46,7 +46,7 @@ def shareable_files(root: Path, *, version: str | None = None) -> dict[str, byte
         raise BundleError(f"{root / layout.METADATA} is incomplete ({error!r}). Restore it, or train again.") from error
     configs = {"plan": plan.to_dict(), "metadata": metadata}
     for name, config in configs.items():
-        _refuse_private(root, name, config, names=None)
+        _refuse_private(root, name, config, names=names)
     for name in store.RECIPES:
         if name == "inference" or (root / "configs" / f"{name}.json").is_file():
             configs[name] = _recipe(root, name, names)
@@ -72,7 +72,7 @@ def _case_names(root: Path) -> re.Pattern[str] | None:
         return None
     with scores.open(encoding="utf-8", errors="replace", newline="") as file:
         names = {csv_original(row.get(key) or "") for row in csv.DictReader(file) for key in ("case", "patient")}
-    telling = [re.escape(name) for name in names if len(name) >= _SHORTEST_NAME]
+    telling = [re.escape(name) for name in names if not _COMMONPLACE.fullmatch(name)]
     return re.compile(rf"(?<![^\W_])(?:{'|'.join(telling)})(?![^\W_])") if telling else None
 
 

@@ -61,7 +61,7 @@ _NOT_ARGUMENTS = ("_target_", "_requires_", "_disabled_", "_desc_")
 def walk(value: Any, at: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Every item of a config with its id's parts, parents first."""
     yield at, value
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from walk(item, (*at, str(key)))
 
@@ -94,7 +94,8 @@ class _Known:
 @cache
 def _known(name: str) -> _Known:
     known = _Known()
-    for template in map(read_json, TEMPLATES.rglob(f"{name}.json")):
+    sources = (name, "inference") if name == "evaluate" else (name,)  # the writer fills the one from the other
+    for template in (read_json(path) for source in sources for path in TEMPLATES.rglob(f"{source}.json")):
         for at, value in walk(template):
             if isinstance(value, str) and value.startswith(("$", "%")):
                 known.code.add(value)
