@@ -9,7 +9,7 @@ from medunet_monai.bundle.running import references
 # These describe one run on one machine, and may hold paths; a bundle keeps the template's values.
 _OF_ONE_RUN = (
     *("bundle_root", "dataset_dir", "output_dir", "device", "epochs", "max_minutes", "fold", "folds", "seed"),
-    *("finetune", "plan_overrides", "precision", "compile", "cuda_graphs", "training"),
+    *("hold_out", "finetune", "plan_overrides", "precision", "compile", "cuda_graphs", "training"),
 )
 
 

@@ -47,6 +47,7 @@ class TrainingRun:
         max_minutes: float | None = None,
         fold: int | str | None = None,
         folds: int = 5,
+        hold_out: str | None = None,
         seed: int = 0,
         batch_size: int | None = None,
         plan_overrides: Mapping[str, Any] | None = None,
@@ -74,11 +75,15 @@ class TrainingRun:
         dataset = phantom_set() if dataset_dir is None else open_dataset(Path(dataset_dir))
         self.fold, self.folds = resolve_fold(dataset, fold), folds
         split(dataset, fold=self.fold, folds=folds)  # a bad fold is named before any work
+        sequences = sorted({case.sequence for case in dataset.cases} - {""})
+        if hold_out is not None and (hold_out not in sequences or len(sequences) < 2):
+            raise OptionError(f"hold_out must be one of several sequences. This set has: {', '.join(sequences) or 'none'}.")
         self.epochs = epochs or (None if max_minutes else PHANTOM_EPOCHS if self.on_phantom else DEFAULT_EPOCHS)
 
         self._open_folder(output_dir)
         self.dataset = check_dataset(dataset, self.cache_dir / "scans")
         self.training_cases, self.validation_cases = split(self.dataset, fold=self.fold, folds=folds)
+        self.training_cases = [case for case in self.training_cases if case.sequence != hold_out]
         self.plan = make_plan(self.dataset, self.training_cases, overrides)
         self.dataset = replace(self.dataset, class_names=self.plan.class_names)
         logger.info(
