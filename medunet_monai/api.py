@@ -11,9 +11,9 @@ from monai.data import MetaTensor
 
 from medunet_monai.bundle.layout import WEIGHTS
 from medunet_monai.bundle.locate import locate
+from medunet_monai.bundle.pipeline import Pipeline
 from medunet_monai.bundle.workflow import open_config, plain_errors, run_config, run_section
 from medunet_monai.errors import InputError
-from medunet_monai.inference.evaluator import segment_item
 from medunet_monai.reports.batch import BatchResult
 
 _segmenting = Lock()  # calls share their engines
@@ -31,15 +31,13 @@ def segment(
     root = locate(bundle)
     files = (root / WEIGHTS, *sorted(root.glob("configs/*.json")))
     edited = tuple(file.stat().st_mtime_ns for file in files if file.exists())
-    with _segmenting, plain_errors():
-        preprocessing, *rest = _pipeline(root, trust, json.dumps(options, default=str), edited)
-        return segment_item(preprocessing({"image": image}), *rest)["pred"]
+    with _segmenting:
+        return _pipeline(root, trust, json.dumps(options, default=str), edited)(image)["pred"]
 
 
 @lru_cache(maxsize=2)
-def _pipeline(root: Path, trust: bool, options: str, edited: tuple[int, ...]) -> list[Any]:
-    parser = open_config(root, "inference", trust=trust, options=json.loads(options))
-    return [parser.get_parsed_content(part) for part in ("preprocessing", "inferer", "network", "postprocessing")]
+def _pipeline(root: Path, trust: bool, options: str, edited: tuple[int, ...]) -> Pipeline:
+    return Pipeline(root, trust=trust, options=json.loads(options))
 
 
 def predict(

@@ -23,6 +23,11 @@ def _train(**options: Any) -> None:
     medunet_monai.train(**options)
 
 
+def _crossval(**options: Any) -> None:
+    if comparison := medunet_monai.crossval(**options):
+        print(comparison.markdown())
+
+
 def _evaluate(**options: Any) -> None:
     evaluation = medunet_monai.evaluate(**options)
     print(evaluation.table())
@@ -91,7 +96,14 @@ def _training_options(parser: argparse.ArgumentParser) -> None:
     _option(parser, "seed", "the random seed (default: 0)", type=int)
     _option(parser, "batch_size", "windows in a step", type=int)
     _option(parser, "finetune", "start from the bundle's weights, not from random ones", action="store_true")
-    _option(parser, "overlay", "a JSON file of config values", action="append", dest="overlays", metavar="FILE")
+    _option(
+        parser,
+        "overlay",
+        "a JSON file of config values, or a shipped one's name",
+        action="append",
+        dest="overlays",
+        metavar="FILE",
+    )
     _config_options(parser)
 
 
@@ -122,6 +134,24 @@ def _parser() -> argparse.ArgumentParser:
     parser = _command(commands, _train, "train a bundle", dataset_dir="a labelled set", output_dir="for the new bundle")
     _option(parser, "bundle", f"whose recipe to follow: {bundle}")
     _option(parser, "fold", "the fold to validate on: a number from 0, published, or all for none")
+    _training_options(parser)
+
+    parser = _command(
+        commands,
+        _crossval,
+        "compare networks over folds",
+        dataset_dir="a labelled set",
+        output_dir="for the runs and the table",
+    )
+    _option(
+        parser,
+        "networks",
+        "bundles or overlays, such as mu_net medu_net unet (default: --bundle)",
+        nargs="+",
+        metavar="NETWORK",
+    )
+    _option(parser, "bundle", f"whose recipe the overlays change: {bundle}")
+    _option(parser, "fold", "run only this fold: a number from 0, or published", action="append")
     _training_options(parser)
 
     parser = _command(

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from medunet_monai.errors import BundleError
+from medunet_monai.errors import BundleError, OptionError
 from medunet_monai.plan import check_format
 
 SHIPPED = ("mu_net", "medu_net")
@@ -18,10 +18,27 @@ COPIED_TO_ROOT = ("train.json", "metadata.json", "logging.conf")
 TEMPLATES = Path(__file__).with_name("templates")
 
 
-def shipped_folder(name: str) -> Path:
+def _shipped(kind: str) -> Path:
     """Inside the package once installed; beside it in a checkout."""
     package = Path(__file__).parents[1]
-    return (package if (package / "bundles").is_dir() else package.parent) / "bundles" / name
+    return (package if (package / kind).is_dir() else package.parent) / kind
+
+
+def shipped_folder(name: str) -> Path:
+    return _shipped("bundles") / name
+
+
+def shipped_overlays() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_shipped("overlays").glob("*.json"))}
+
+
+def read_overlay(overlay: str | Path) -> dict[str, Any]:
+    """A shipped overlay by its name, or a file."""
+    shipped = shipped_overlays()
+    path = shipped.get(overlay, Path(overlay)) if isinstance(overlay, str) else overlay
+    if not path.is_file():
+        raise OptionError(f"There is no overlay {overlay}. Give a JSON file, or one of {', '.join(shipped)}.")
+    return read_json(path)
 
 
 def read_json(path: Path) -> dict[str, Any]:

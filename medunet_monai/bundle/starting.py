@@ -23,10 +23,16 @@ def definition_for(config: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
     return {**config["network_def"], "in_channels": plan.network_channels, "out_channels": plan.classes}
 
 
-def new_network(*, run: TrainingRun, device: str | torch.device, finetune: bool = False) -> nn.Module:
+def new_network(
+    *, run: TrainingRun, device: str | torch.device, finetune: bool = False, he_initialisation: bool = False
+) -> nn.Module:
     """The network to train: seeded, or with `finetune`, starting from the bundle's own weights."""
     torch.manual_seed(run.seed)
     network = _build(run.config, definition_for(run.config, run.plan))
+    for layer in network.modules() if he_initialisation else ():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            # A deconvolution's weight holds its inputs where a convolution's holds its outputs.
+            nn.init.kaiming_normal_(layer.weight, mode="fan_out" if layer.transposed else "fan_in")
     if finetune:
         _inherit_weights(network, run)
     return network.to(choose_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]

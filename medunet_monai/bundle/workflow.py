@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from monai.bundle import ConfigParser
 from monai.bundle.utils import merge_kv
 from torch import nn
 
-from medunet_monai.bundle.layout import read_json
+from medunet_monai.bundle.layout import read_json, read_overlay
 from medunet_monai.bundle.locate import locate
 from medunet_monai.bundle.running import explain
 from medunet_monai.bundle.trust import read_untrusted
@@ -44,16 +45,14 @@ def open_config(
     config = (read_json if trust else read_untrusted)(root / "configs" / f"{name}.json")
     if trust and isinstance(members := config.get("members"), dict):
         members["trust"] = True
-    for overlay in overlays:
-        for key, value in read_json(Path(overlay)).items():
-            merge_kv(config, key, value)
     parser = ConfigParser(config)
     # As a Path, since MONAI reads text that starts with $, @ or % as an instruction.
-    for key, value in {"bundle_root": root, **(options or {})}.items():
-        try:
-            parser[key] = value
-        except (KeyError, ValueError, IndexError, TypeError) as error:
-            raise OptionError(f"There is no option {key}.") from error
+    for changes in (*map(read_overlay, overlays), {"bundle_root": root}, deepcopy(options or {})):
+        for key, value in changes.items():
+            try:
+                merge_kv(parser, key, value)
+            except (KeyError, ValueError, IndexError, TypeError) as error:
+                raise OptionError(f"There is no option {key}.") from error
     run_section(parser, "initialize")
     return parser
 

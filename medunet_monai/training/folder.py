@@ -38,6 +38,10 @@ class RunFolder:
     def unfinished_mark(self) -> Path:
         return self.private / "unfinished"
 
+    @property
+    def finished(self) -> bool:
+        return self.scores.exists() and not self.unfinished_mark.exists()
+
     def check_free(self) -> None:
         if self.unfinished_mark.exists() or not self.root.exists():
             return

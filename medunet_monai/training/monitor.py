@@ -15,6 +15,7 @@ from medunet_monai.reports.curves import write_curves
 from medunet_monai.training.run import TrainingRun
 from medunet_monai.training.schedule import Occasionally, Schedule
 
+_BAR_STEPS = 10**6
 _STEPS_PER_POINT = {"cpu": 5, "cuda": 50}  # reading a loss makes the CPU wait for a GPU
 
 
@@ -48,8 +49,8 @@ class Monitor:
         self._logged = len(self.history.dice)
         self._board = SummaryWriter(str(self.folder / "tensorboard"), purge_step=engine.state.iteration, flush_secs=10)
         self._bar = tqdm(
-            total=1.0,
-            initial=self.schedule.progress,
+            total=_BAR_STEPS,
+            initial=round(_BAR_STEPS * self.schedule.progress),
             bar_format="Training {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}",
             smoothing=0.02,
             miniters=0,
@@ -83,7 +84,7 @@ class Monitor:
         if self.history.dice and (dice := self.history.dice[-1][1]):
             status += f", Dice {sum(dice.values()) / len(dice):.3f}"
         self._bar.set_postfix_str(status, refresh=False)
-        self._bar.update(min(1.0, self.schedule.progress) * 0.999999 - self._bar.n)
+        self._bar.update(round(_BAR_STEPS * self.schedule.progress) - self._bar.n)
 
     def _epoch(self, engine: Engine) -> None:
         if self._drawing.due() and self.leads and self.history.losses:

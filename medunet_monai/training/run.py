@@ -22,7 +22,7 @@ from medunet_monai.training.planning import make_plan
 
 DEFAULT_EPOCHS = 300
 PHANTOM_EPOCHS = 20
-_MAY_CHANGE_ON_RESUME = ("bundle_root", "dataset_dir", "output_dir", "device", "compile", "cuda_graphs")
+MAY_CHANGE_ON_RESUME = ("bundle_root", "dataset_dir", "output_dir", "device", "compile", "cuda_graphs")
 logger = logging.getLogger(__name__)
 
 
@@ -77,7 +77,9 @@ class TrainingRun:
         split(dataset, fold=self.fold, folds=folds)  # a bad fold is named before any work
         sequences = sorted({case.sequence for case in dataset.cases} - {""})
         if hold_out is not None and (hold_out not in sequences or len(sequences) < 2):
-            raise OptionError(f"hold_out must be one of several sequences. This set has: {', '.join(sequences) or 'none'}.")
+            raise OptionError(
+                f"hold_out must be one of several sequences. This set has: {', '.join(sequences) or 'none'}."
+            )
         self.epochs = epochs or (None if max_minutes else PHANTOM_EPOCHS if self.on_phantom else DEFAULT_EPOCHS)
 
         self._open_folder(output_dir)
@@ -109,7 +111,7 @@ class TrainingRun:
     def settings(self) -> dict[str, Any]:
         """What a resumed run must share with the one that was cut short."""
         names = "\n".join(case.name for case in self.training_cases).encode(errors="backslashreplace")
-        return {key: value for key, value in self.config.items() if key not in _MAY_CHANGE_ON_RESUME} | {
+        return {key: value for key, value in self.config.items() if key not in MAY_CHANGE_ON_RESUME} | {
             "plan": self.plan.to_dict(),
             "training cases": hashlib.sha256(names).hexdigest(),
             "ranks": self.ranks,
