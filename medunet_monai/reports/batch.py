@@ -18,7 +18,7 @@ from medunet_monai.reports.batch_files import BatchFiles
 from medunet_monai.reports.cases import CaseWriter
 from medunet_monai.reports.naming import Names
 from medunet_monai.reports.ownership import Ownership
-from medunet_monai.reports.records import change_stamp, content_digest
+from medunet_monai.reports.records import Stem, change_stamp, content_digest
 from medunet_monai.reports.summary import Row
 
 LISTED_SKIPS = 3
@@ -84,9 +84,9 @@ class BatchOutput:
 
     def save(self, source: Source, scan: Scan, labels: np.ndarray, probabilities: np.ndarray | None = None) -> None:
         """Write (frames, I, J, K) labels and (classes, I, J, K) uint8 probabilities: the whole case, or none of it."""
-        for stem in self._names.earlier(source):
-            stem.discard()
         digest = content_digest(source)
+        for stem in self._names.earlier(source):
+            self._discard(stem, digest)
         if change_stamp(source) != self._stamps.get(source):
             digest = None  # the labels may come from what the file held before, so the next run redoes the case
         self._writer.write(source, scan, labels, probabilities, names=self._names, input_sha256=digest)
@@ -98,10 +98,16 @@ class BatchOutput:
             line = one_line(f"{source.path}: {message}")
         try:
             for stem in self._names.earlier(source):
-                stem.discard()
+                self._discard(stem)
         except OutputError as error:
             line += f" {one_line(str(error))}"
         self.failures.append(line)
+
+    def _discard(self, stem: Stem, digest: str | None = None) -> None:
+        """A label map of another folder's scan makes way, since it would pass for this one's, but is not lost."""
+        if record := stem.record():
+            ours = record.input_folder_sha256 == self._names.root_sha256 or (digest and record.input_sha256 == digest)
+            stem.discard(keep_labels=not ours)
 
     def finish(self, other_failures: Iterable[str] = ()) -> BatchResult:
         """Write the table and the page from the records on disk. Call it on rank 0, once every rank has saved."""
@@ -134,7 +140,7 @@ class BatchOutput:
     def _discard_orphans(self) -> None:
         for path, _ in self._found.refused:
             for stem in self._names.orphans(path):
-                stem.discard()
+                self._discard(stem)
 
     def _why_no_scans(self, input_path: Path) -> str:
         if self._found.refused:

@@ -93,6 +93,7 @@ class CaseWriter:
         record = Record(
             case=str(source.name),
             input_folder=names.root_name,
+            input_folder_sha256=names.root_sha256,
             input_path=names.relative(source.path),
             input_file=names.relative(min(source.files)),
             input_sha256=input_sha256,

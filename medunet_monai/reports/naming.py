@@ -1,5 +1,6 @@
 """Gives every case its place in the output folder, before the first one runs."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
@@ -27,6 +28,7 @@ class Names:
         self._whole_folder = input_path.is_dir()
         self.root = input_path if self._whole_folder else input_path.parent
         self.root_name = self.root.resolve().name
+        self.root_sha256 = hashlib.sha256(os.fsencode(self.root.resolve())).hexdigest()
         self.stems: dict[Source, Stem] = {}
         self._output_dir, self._ownership, self._suffixes = output_dir, ownership, suffixes
         self._mirrored = {folded(output_dir / parent) for source in sources for parent in source.name.parents}

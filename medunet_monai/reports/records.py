@@ -28,6 +28,7 @@ class Record:
 
     case: str
     input_folder: str
+    input_folder_sha256: str
     input_path: str
     input_file: str
     input_sha256: str | None
@@ -83,14 +84,14 @@ class Stem:
         except OSError as error:
             raise OutputError(f"{self.finished}: cannot be written ({error.strerror}). Check the rights.") from error
 
-    def discard(self) -> None:
+    def discard(self, *, keep_labels: bool = False) -> None:
         """Remove what our record lists. A kill at any point leaves the rest both unfinished and ours."""
         if (record := self.record()) is None:
             return
         try:
             with suppress(FileNotFoundError):
                 self.finished.replace(self.unfinished)
-            self._keep_edits(record)
+            self._set_aside(record, always=keep_labels)
             for name in record.files:
                 (self.folder / name).unlink(missing_ok=True)
                 (self.folder / (PARTIAL_PREFIX + name)).unlink(missing_ok=True)
@@ -98,14 +99,21 @@ class Stem:
         except OSError as error:
             raise OutputError(f"{error.filename}: is out of date and cannot be removed ({error.strerror}).") from error
 
-    def _keep_edits(self, record: Record) -> None:
+    def _set_aside(self, record: Record, *, always: bool) -> None:
         """People correct a label map in a viewer and save it in place. That work cannot be made again."""
         labels = self.folder / str(record.outputs["labels"])
-        if record.labels_sha256 and labels.is_file() and _sha256([labels]) != record.labels_sha256:
-            kind, extension = labels.name.removeprefix(self.name).split(".", 1)
-            places = (self.path(f"{kind}_edited{number}.{extension}") for number in count(1))
-            kept = labels.rename(next(place for place in places if not os.path.lexists(place)))
-            logger.warning("%s was changed since it was written, so it is kept as %s.", labels, kept.name)
+        if not record.labels_sha256 or not labels.is_file():
+            return
+        if _sha256([labels]) != record.labels_sha256:
+            word, reason = "edited", "was changed since it was written"
+        elif always:
+            word, reason = "earlier", f"belongs to a scan in another folder, {record.input_folder}"
+        else:
+            return
+        kind, extension = labels.name.removeprefix(self.name).split(".", 1)
+        places = (self.path(f"{kind}_{word}{number}.{extension}") for number in count(1))
+        kept = labels.rename(next(place for place in places if not os.path.lexists(place)))
+        logger.warning("%s %s, so it is kept as %s.", labels, reason, kept.name)
 
 
 def read_own_json(path: Path) -> dict[str, Any]:

@@ -34,6 +34,7 @@ class Fingerprint:
     foreground_range: tuple[float, float] | None
     volumes_ml: np.ndarray  # this and the rest have an entry for each class, NaN where it is absent
     thickness: np.ndarray
+    stoutness: np.ndarray  # thickness over the side of a square or cube of the same size: 0.56 for a disc
     one_piece: np.ndarray
     rightward: np.ndarray  # of the body's centre, as a share of its width
 
@@ -62,6 +63,8 @@ class Fingerprint:
                 profile = mask.sum(axis=(1 - across, 2))
                 centre = np.average(np.arange(box[across].start, box[across].stop) + 0.5, weights=profile)
                 rightward[index] = (centre - body[across].start) / box_shape(body)[across] - 0.5
+        thickness = 2 * counts * pixel.prod() / np.maximum(outlines, pixel.min()) * present
+        sizes = axes.spacing if len(labels) > 1 else axes.spacing[1:]
         inside = np.count_nonzero(labels[overlap(body, labels.shape)[0]])
         foreground = axes.view(scan.voxels)[0][labels > 0] if scan.calibrated else np.empty(0)
         return cls(
@@ -77,7 +80,8 @@ class Fingerprint:
             labels_in_body=inside >= 0.999 * counts[1:].sum(),
             foreground_range=tuple(np.percentile(foreground, (0.5, 99.5))) if foreground.size else None,
             volumes_ml=counts * scan.voxel_ml * present,
-            thickness=2 * counts * pixel.prod() / np.maximum(outlines, pixel.min()) * present,
+            thickness=thickness,
+            stoutness=thickness / (counts * np.prod(sizes) * present) ** (1 / len(sizes)),
             one_piece=one_piece,
             rightward=rightward,
         )

@@ -21,6 +21,7 @@ _SMALLEST_SIDE = 128  # ...or until they are this small
 _WHOLE_SLICE_PIXELS = 224 * 224
 _PATCH_SIDES = (128, 256)
 _NEARLY_ALL = 0.9
+_STOUT = 0.2  # in anything thinner, such as a vessel tree, one small gap would cost a whole branch
 _OFF_CENTRE = 0.05
 _CT_MARGIN = 50  # Hounsfield units of surroundings kept on each side of the labelled range
 
@@ -124,7 +125,8 @@ def _anatomy(prints: list[Fingerprint], known: Mapping[str, Any]) -> dict[str, A
             sides[side].append(index)
         # Only for a class that is always there: lesions come and go, and the next patient may have two.
         if len(showing) >= max(2, _NEARLY_ALL * len(prints)):
-            if np.mean([one.one_piece[index] for one in showing]) >= _NEARLY_ALL:
+            stout = np.median([one.stoutness[index] for one in showing]) >= _STOUT
+            if stout and np.mean([one.one_piece[index] for one in showing]) >= _NEARLY_ALL:
                 single_piece.append(index)
             if all(one.calibrated and one.slices > 1 for one in showing):
                 sizes = [float(f"{one.volumes_ml[index]:.2g}") for one in showing]
