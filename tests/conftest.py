@@ -15,3 +15,23 @@ def real_data():
         return Path(root) / name
 
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MEDUNET_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    from tests.helpers import write_phantoms
+
+    return write_phantoms(tmp_path_factory.mktemp("phantoms"))
+
+
+def pytest_configure():
+    """Parallel workers, and the commands that they start, would otherwise fight over every core."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -1,6 +1,11 @@
 """Small networks and scans with known answers."""
 
+import os
+import subprocess
+import sys
+from dataclasses import replace
 from itertools import permutations, product
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -8,8 +13,12 @@ import torch
 from monai.data import MetaTensor
 
 from medunet_monai import Plan
+from medunet_monai.datasets.phantom import phantom
+from medunet_monai.io.write import write_labels, write_scan
 
+REPOSITORY = Path(__file__).parents[1]
 TINY = {"network_def::features": [4, 4, 4, 4, 4]}
+QUICK = {"epochs": 2, "batch_size": 4, "device": "cpu", **TINY}
 ORIENTATIONS = [np.array([order, signs]).T for order in permutations(range(3)) for signs in product((1, -1), repeat=3)]
 
 
@@ -44,3 +53,31 @@ def reoriented(voxels, affine, orientation):
 
 def dice(a, b):
     return 2 * np.sum(a & b) / (np.sum(a) + np.sum(b))
+
+
+def write_phantoms(folder, count=4):
+    """A small labelled set of volumes."""
+    for seed in range(count):
+        case = phantom(seed)
+        scan = replace(case.scan, voxels=case.scan.voxels[:, ::2, ::2, ::2], affine=case.scan.affine * (2, 2, 2, 1))
+        write_scan(scan, folder / "images" / f"p{seed}.nii.gz")
+        write_labels(case.labels[None, ::2, ::2, ::2], scan, folder / "labels" / f"p{seed}.nii.gz")
+    return folder
+
+
+def flags(options):
+    return [text for key, value in options.items() for text in (f"--{key}", str(value))]
+
+
+def python(*arguments, **settings):
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(REPOSITORY), "CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600, **settings)
+
+
+def weights(bundle):
+    return torch.load(bundle / "models/model.pt")
+
+
+def labels_in(path):
+    return np.asarray(nib.load(path).dataobj)

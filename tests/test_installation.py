@@ -16,7 +16,7 @@ from medunet_monai.io.write import write_scan
 from tests.bundle.sharing.samples import write_labelled_set
 
 CHECKOUT = Path(__file__).parents[1]
-SOURCES = ("medunet_monai", "bundles", "pyproject.toml", "README.md", "LICENSE", ".gitignore")
+SOURCES = ("medunet_monai", "bundles", "overlays", "pyproject.toml", "README.md", "LICENSE", ".gitignore")
 # Loaded by every Python process of the new environment. It records a connection, and stops it.
 WATCH = """
 import os, sys

@@ -1,6 +1,7 @@
 """3D clean-up of a label map. It removes strays and fills enclosed holes, and so never adds an organ."""
 
 from collections.abc import Hashable, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,10 @@ def clean_up(labels: np.ndarray, plan: Plan, scanned: Box) -> None:
             numbered, sizes = pieces(region == index)
             if len(sizes) > 1:
                 faces = [_faces(piece, box, scanned) for piece in ndimage.find_objects(numbered)]
-                largest = int(sizes.argmax())
-                cut_off = np.array([bool(reached & faces[largest]) for reached in faces])
-                kept = (sizes == sizes[largest]) | (cut_off & (sizes >= _SMALLEST_CUT_PIECE * sizes[largest]))
+                largest = sizes == sizes.max()  # all of a tie, so that storage order never decides
+                cut_faces = set().union(*compress(faces, largest))
+                cut_off = np.array([bool(reached & cut_faces) for reached in faces])
+                kept = largest | (cut_off & (sizes >= _SMALLEST_CUT_PIECE * sizes.max()))
                 region[np.array([False, *~kept])[numbered]] = 0
         if index in plan.fill_holes:
             flat = tuple(axis for axis, size in enumerate(labels.shape) if size == 1)

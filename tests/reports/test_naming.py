@@ -128,7 +128,9 @@ def test_a_namesake_from_another_folder_takes_the_name_and_loses_no_labels(site)
     site.run(input_path=site.add("p1/mr/t2.nii.gz", size=3))
     first = (site.output / "t2_seg.nii.gz").read_bytes()
     site.run(input_path=site.add("p2/mr/t2.nii.gz", size=5))
-    assert (site.output / "t2_seg_earlier1.nii.gz").read_bytes() == first != (site.output / "t2_seg.nii.gz").read_bytes()
+    assert (
+        (site.output / "t2_seg_earlier1.nii.gz").read_bytes() == first != (site.output / "t2_seg.nii.gz").read_bytes()
+    )
     moved = (site.input / "p2").rename(site.input / "p3")
     site.run(input_path=moved / "mr", weights="b")
     assert site.files("*_seg*") == ["t2_seg.nii.gz", "t2_seg_earlier1.nii.gz"]
