@@ -9,6 +9,7 @@ from typing import Any
 
 import medunet_monai
 from medunet_monai.errors import InputError, MedunetError
+from medunet_monai.startup import import_monai_for_inference
 
 Command = Callable[..., None]
 
@@ -186,6 +187,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command, settings = options.pop("command"), dict(options.pop("set", ()))
     logging.basicConfig(stream=sys.stdout, format="%(message)s")
     logging.getLogger("medunet_monai").setLevel(logging.INFO)
+    if command is _predict and not settings and "trust" not in options:
+        import_monai_for_inference()
     try:
         command(**options | settings)
     except MedunetError as error:
