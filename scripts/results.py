@@ -1,0 +1,69 @@
+"""Every run behind docs/results.md. DATA holds chaos, chase_db1, isbi2012, skin and hippocampus.
+
+    python scripts/results.py DATA OUTPUT_DIR defaults            # MU-Net with no settings but a time limit
+    python scripts/results.py DATA OUTPUT_DIR compare --minutes 2 --jobs 12
+    python scripts/results.py DATA OUTPUT_DIR compare --minutes 10 --all_folds
+
+`--jobs` runs share one GPU, in equal slices of time. A stopped run goes on when its command is repeated.
+"""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+DEFAULT_MINUTES = {"chaos": 15, "chase_db1": 15, "isbi2012": 10, "skin": 10, "hippocampus": 5}
+MAIN = ("unet", "mu_net", "medu_net")
+ABLATIONS = tuple(f"ablation_{part}" for part in ("none", "encoder", "skips", "decoder", "loss"))
+# Each table's data set and networks. Differences are from the first network.
+TABLES = {
+    "chaos": ("chaos", MAIN),
+    "chase_db1": ("chase_db1", MAIN),
+    "skin": ("skin", MAIN),
+    "hippocampus": ("hippocampus", MAIN),
+    "isbi2012": ("isbi2012", (*MAIN, "unet_plus_plus", "vnet", "multires_unet")),
+    "ablations": ("isbi2012", ABLATIONS),
+    "mu_net_paper": ("isbi2012", ("mu_net_paper",)),
+    "medu_net_paper": ("isbi2012", ("medu_net_paper",)),
+}
+
+
+def cross_validate(options: argparse.Namespace, table: str, networks: Sequence[str], minutes: float) -> str:
+    dataset = TABLES[table][0]
+    fold = [] if options.all_folds else ["--fold", "published" if dataset == "chase_db1" else "0"]
+    folder = options.output_dir / options.part / table
+    command = [sys.executable, "-m", "medunet_monai", "crossval", options.data / dataset, folder, *fold]
+    done = subprocess.run(
+        [*command, "--max_minutes", str(minutes), "--networks", *networks], text=True, capture_output=True
+    )
+    if done.returncode:
+        return f"## {table}: {' '.join(networks)} failed\n\n{done.stderr[-2000:]}"
+    return f"## {table}\n\n{done.stdout[done.stdout.rindex('| Network') :]}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("output_dir", type=Path)
+    parser.add_argument("part", choices=("defaults", "compare"))
+    parser.add_argument("--minutes", type=float, default=2, help="for each compared run")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--all_folds", action="store_true")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    options = parser.parse_args()
+    if options.part == "defaults":
+        for table in (table for table in options.tables if table in DEFAULT_MINUTES):
+            print(cross_validate(options, table, ["mu_net"], DEFAULT_MINUTES[table]), flush=True)
+        return
+    singly = [(table, [network]) for table in options.tables for network in TABLES[table][1]]
+    together = [(table, TABLES[table][1]) for table in options.tables]  # by then all is trained, and only compared
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for runs in (singly, together):
+            for text in pool.map(lambda run: cross_validate(options, *run, options.minutes), runs):
+                print(text, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Train the shipped weights, and put them into bundles/ with their cards, pictures and the tests' stored labels.
+
+    python scripts/ship_weights.py CHAOS WORK_DIR
+
+Each network trains on fold 0, which gives its card's figures, and then goes on with all patients. Finished runs in
+WORK_DIR are kept, and a stopped one resumes.
+"""
+
+import sys
+from pathlib import Path
+
+from PIL import Image
+from pydicom import examples
+
+import medunet_monai
+from medunet_monai.bundle.configs import template
+from medunet_monai.bundle.layout import SHIPPED, read_json, read_metadata, shipped_folder
+from medunet_monai.bundle.networks import load_plan, read_weights
+from medunet_monai.bundle.pipeline import Pipeline
+from medunet_monai.bundle.store import EXAMPLE
+from medunet_monai.bundle.write import write_bundle
+from medunet_monai.io.read import read_scan
+from medunet_monai.reports.preview import write_preview
+from medunet_monai.training.folder import RunFolder
+
+EPOCHS = {"mu_net": (300, 150), "medu_net": (300, 150)}  # on fold 0, and then on all patients
+LATER_LEARNING_RATE = 0.002
+STORED = Path(__file__).parents[1] / "tests/bundle/stored"
+CAPTION = (
+    "These weights on a slice from another scanner and sequence. The slice is pydicom's examples_overlay.dcm, "
+    "from GDCM's test data, and the outlines are model-labelled."
+)
+
+
+def trained(chaos: Path, root: Path, bundle: str | Path, **options: object) -> Path:
+    return root if RunFolder(root).finished else medunet_monai.train(chaos, root, bundle, **options)
+
+
+def ship(name: str, scored: Path, final: Path) -> None:
+    root, first, metadata = shipped_folder(name), read_metadata(scored), read_metadata(final)
+    before = first["training"]
+    split = (
+        f"{first['validation']['split']} The figures are from the weights as they stood after training on the other "
+        f"{before['patients']} patients. The weights here then went on with all {metadata['training']['patients']}."
+    )
+    metadata["validation"] = first["validation"] | {"split": split}
+    metadata["training"]["started_from"] = f"the scored weights: {before['steps']} steps from random ones"
+    metadata["example"] = {"file": Path(EXAMPLE).name, "caption": CAPTION}
+    recipe = template("train") | {"network_def": read_json(final / "train.json")["network_def"]}
+    write_bundle(root, recipe=recipe, plan=load_plan(final), metadata=metadata, weights=read_weights(final))
+
+    pipeline = Pipeline(name, options={"device": "cpu", "engine": "torch", "precision": "fp32"})
+    scan = read_scan(examples.get_path("overlay"))
+    labels = pipeline.labels(scan)
+    write_preview(scan, labels, pipeline.plan, root / EXAMPLE)
+    Image.fromarray(labels[..., 0].T).save(STORED / f"{name}.png")
+
+
+if __name__ == "__main__":
+    chaos, work = map(Path, sys.argv[1:])
+    for name in SHIPPED:
+        first, second = EPOCHS[name]
+        scored = trained(chaos, work / f"{name}_fold0", name, fold=0, epochs=first)
+        later = {"fold": "all", "finetune": True, "seed": 1, "epochs": second, "learning_rate": LATER_LEARNING_RATE}
+        ship(name, scored, trained(chaos, work / f"{name}_all", scored, **later))
