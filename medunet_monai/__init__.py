@@ -39,6 +39,7 @@ COMPONENTS = {
     "SliceBatches": "training.batches",
     "TrainingInferer": "training.forward",
     "choose_batch_size": "training.forward",
+    "Muon": "training.muon",
     "Schedule": "training.schedule",
     "FollowSchedule": "training.schedule",
     "ScoreCollector": "training.validation",

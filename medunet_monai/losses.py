@@ -11,16 +11,26 @@ class GDLFocalLoss(nn.Module):
 
     `alpha` weighs foreground pixels and 1 − `alpha` the background; None weighs all by 1.
     `w_type` weighs a class in the GDL by 1/volume² (`square`), 1/volume (`simple`) or 1 (`uniform`).
+    For that, its volume counts as at least `min_share` of the batch, so that an organ's tip cannot rule a step.
     """
 
     def __init__(
-        self, *, lambda_gdl: float = 0.1, alpha: float | None = 0.75, gamma: float = 2.0, w_type: str = "square"
+        self,
+        *,
+        lambda_gdl: float = 0.1,
+        alpha: float | None = 0.75,
+        gamma: float = 2.0,
+        w_type: str = "square",
+        min_share: float = 0.0,
     ) -> None:
         super().__init__()
         if not 0 <= lambda_gdl <= 1 or not 0 <= (alpha or 0) <= 1 or gamma < 0:
             raise ValueError(f"Need lambda_gdl and alpha in [0, 1] and gamma ≥ 0, not {lambda_gdl}, {alpha}, {gamma}.")
         if w_type not in _VOLUME_POWERS:
             raise ValueError(f"w_type must be one of {', '.join(_VOLUME_POWERS)}, not {w_type!r}.")
+        if not 0 <= min_share <= 1:
+            raise ValueError(f"min_share must be in [0, 1], not {min_share}.")
+        self.min_share = min_share
         self.lambda_gdl, self.alpha, self.gamma, self.w_type = lambda_gdl, alpha, gamma, w_type
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
@@ -39,7 +49,7 @@ class GDLFocalLoss(nn.Module):
         truth = classes == torch.arange(p.shape[1], device=p.device)[:, None]
         volumes = truth.sum((0, 2)).to(p.dtype)
         # An absent class takes the largest weight among those present. Some class is present, so no smoothing.
-        smallest = volumes.masked_fill(volumes == 0, torch.inf).min()
+        smallest = volumes.masked_fill(volumes == 0, torch.inf).min().clamp(min=self.min_share * classes.numel())
         weights = (smallest / volumes.clamp(min=smallest)) ** _VOLUME_POWERS[self.w_type]
         return 1 - 2 * (weights * (p * truth).sum((0, 2))).sum() / (weights * (p.sum((0, 2)) + volumes)).sum()
 

@@ -2,7 +2,7 @@
 
     python scripts/benchmark_training.py CHAOS [SECONDS]
 
-The stock set-up has the same slices, window, batch, loss and optimiser. It runs the network as its paper writes it, in
+The stock set-up has the same slices, window, batch and loss. It runs the network as its paper writes it, with AdamW in
 fp32, and augments cached slices with MONAI's transforms: in 8 workers beside a GPU, and in the main process on a CPU.
 """
 
@@ -88,7 +88,7 @@ def stock_trainer(part: Any) -> Engine:
         sampler=RandomSampler(dataset, num_samples=10**6),
         num_workers=8 if device.type == "cuda" else 0,
     )
-    optimizer = torch.optim.AdamW(network.parameters(), part("learning_rate"))
+    optimizer = torch.optim.AdamW(network.parameters())
     return SupervisedTrainer(device, 1, loader, network, optimizer, part("loss"), decollate=False)
 
 

@@ -23,8 +23,9 @@ TABLES = {
     "chase_db1": ("chase_db1", MAIN),
     "skin": ("skin", MAIN),
     "hippocampus": ("hippocampus", MAIN),
-    "isbi2012": ("isbi2012", (*MAIN, "unet_plus_plus", "vnet", "multires_unet")),
-    "ablations": ("isbi2012", ABLATIONS),
+    "isbi2012": ("isbi2012", MAIN),
+    "baselines": ("hippocampus", ("unet", "unet_plus_plus", "vnet", "multires_unet", "mu_net", "medu_net")),
+    "ablations": ("hippocampus", ABLATIONS),
     "mu_net_paper": ("isbi2012", ("mu_net_paper",)),
     "medu_net_paper": ("isbi2012", ("medu_net_paper",)),
 }

@@ -50,6 +50,17 @@ def test_cuda_graphs_give_the_gradients_and_statistics_of_plain_steps():
         torch.testing.assert_close(a, b, atol=1e-2, rtol=1e-2)
 
 
+def test_muon_steps_alike_with_and_without_a_cuda_graph():
+    start, gradients, ends = torch.randn(16, 8, 3, 3, device=CUDA), torch.randn(3, 16, 8, 3, 3, device=CUDA), []
+    for graphs in (True, False):
+        ends.append(torch.nn.Parameter(start.clone()))
+        optimizer = medunet.Muon(ends[-1:], cuda_graphs=graphs)
+        for gradient in gradients:
+            ends[-1].grad = gradient.clone()
+            optimizer.step()
+    assert (ends[0] - ends[1]).norm() < 0.05 * (ends[1] - start).norm()
+
+
 def test_inference_goes_on_with_smaller_batches_when_memory_runs_out(little_memory):
     engine = TorchEngine(medunet.MUNet(1, 2).eval(), CUDA, "fp32")
     windows, before = torch.rand(32, 1, 256, 256, device=CUDA), engine.batch_pixels

@@ -42,6 +42,14 @@ def test_other_settings_follow_the_same_equations():
     )
 
 
+def test_a_share_of_the_whole_batch_weighs_all_classes_alike_and_a_tiny_one_changes_nothing():
+    logits, target = map(torch.tensor, example(0, 4, 3))
+    torch.testing.assert_close(
+        GDLFocalLoss(min_share=1)(logits, target), GDLFocalLoss(w_type="uniform")(logits, target)
+    )
+    torch.testing.assert_close(GDLFocalLoss(min_share=1e-4)(logits, target), GDLFocalLoss()(logits, target))
+
+
 def test_two_classes_agree_with_monais_parts():
     logits, target = (torch.tensor(array).float() for array in example(1, 2, 2))
     dice = GeneralizedDiceLoss(to_onehot_y=True, softmax=True, batch=True, smooth_nr=0, smooth_dr=0)(logits, target)

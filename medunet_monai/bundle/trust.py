@@ -40,7 +40,7 @@ def _monai(module: str, names: str) -> set[str]:
 _NETWORKS = _ours("networks.") | _monai("networks.nets", "AttentionUnet BasicUNet DynUNet SegResNet UNet VNet")
 _TUNABLE = (
     _NETWORKS
-    | _ours("losses", "transforms.", "inference.cleanup")
+    | _ours("losses", "training.muon", "transforms.", "inference.cleanup")
     | _monai(
         "losses",
         "DiceCELoss DiceFocalLoss DiceLoss FocalLoss GeneralizedDiceFocalLoss GeneralizedDiceLoss TverskyLoss",

@@ -84,7 +84,7 @@ class MEDUNetPlus(PaddedNetwork):
         in_channels: int = 1,
         out_channels: int = 2,
         *,
-        features: Sequence[int] = (16, 32, 64, 96, 128),
+        features: Sequence[int] = (8, 24, 48, 96, 192),
         inner_nodes: str = "concat",
         inception_encoder: bool = True,
         layer_skips: bool = True,

@@ -70,6 +70,8 @@ class TrainingInferer(Inferer):
         if self.compile:
             module.forward = torch.compile(module.forward, dynamic=False)
         if self.cuda_graphs:
+            # Capturing happens on a stream of its own, as it must.
+            torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
             tuned = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=torch.backends.cudnn.allow_tf32)
             with _as_a_trial(network), tuned:
                 module = torch.cuda.make_graphed_callables(module, (example.clone(),), allow_unused_input=True)
