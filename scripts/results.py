@@ -13,6 +13,10 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import mean
+
+from medunet_monai.evaluation.scoring import read_scores
+from medunet_monai.training.folder import RunFolder
 
 DEFAULT_MINUTES = {"chaos": 15, "chase_db1": 15, "isbi2012": 10, "skin": 10, "hippocampus": 5}
 MAIN = ("unet", "mu_net", "medu_net")
@@ -31,6 +35,12 @@ TABLES = {
 }
 
 
+def membrane_dice(runs: Path) -> float:
+    """The membrane is the background class, so its IoU follows from the mean IoU and the interior's."""
+    rows = [row for fold in runs.glob("fold_*") for row in read_scores(RunFolder(fold).scores)]
+    return mean(2 * iou / (1 + iou) for iou in (2 * row.mean_iou - row.iou for row in rows))
+
+
 def cross_validate(options: argparse.Namespace, table: str, networks: Sequence[str], minutes: float) -> str:
     dataset = TABLES[table][0]
     fold = [] if options.all_folds else ["--fold", "published" if dataset == "chase_db1" else "0"]
@@ -41,7 +51,10 @@ def cross_validate(options: argparse.Namespace, table: str, networks: Sequence[s
     )
     if done.returncode:
         return f"## {table}: {' '.join(networks)} failed\n\n{done.stderr[-2000:]}"
-    return f"## {table}\n\n{done.stdout[done.stdout.rindex('| Network') :]}"
+    text = f"## {table}\n\n{done.stdout[done.stdout.rindex('| Network') :]}"
+    if dataset == "isbi2012":
+        text += "".join(f"\nMembrane Dice of {name}: {membrane_dice(folder / name):.3f}" for name in networks)
+    return text
 
 
 def main() -> None:

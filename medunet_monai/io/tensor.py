@@ -42,7 +42,7 @@ def scan_to_tensor(scan: Scan) -> MetaTensor:
     return MetaTensor(torch.from_numpy(voxels), affine=torch.tensor(scan.affine, dtype=torch.float64), meta=meta)
 
 
-def tensor_to_scan(tensor: MetaTensor) -> Scan:
+def tensor_to_scan(tensor: torch.Tensor) -> Scan:
     """A channel-first MetaTensor as a scan. Memory is shared where it can be, and the tensor is never changed."""
     if not isinstance(tensor, MetaTensor):
         raise refusal("image", f"is a {type(tensor).__name__}, which has no affine. Give a MetaTensor or a path.")

@@ -75,7 +75,7 @@ class Fingerprint:
             modality=scan.modality or ("CT" if hounsfield else None),
             axes=axes,
             extent=labels.shape[1:] * pixel,
-            body_extent=box_shape(body[1:]) * pixel,
+            body_extent=pixel * box_shape(body[1:]),
             air_share=air_share,
             labels_in_body=inside >= 0.999 * counts[1:].sum(),
             foreground_range=tuple(np.percentile(foreground, (0.5, 99.5))) if foreground.size else None,

@@ -6,6 +6,7 @@ import math
 import time
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from medunet_monai.training.folder import RunFolder, fresh_folder
 from medunet_monai.training.planning import make_plan
 
 DEFAULT_EPOCHS = 300
-PHANTOM_EPOCHS = 20
+PHANTOM_EPOCHS = 10
 MAY_CHANGE_ON_RESUME = ("bundle_root", "dataset_dir", "output_dir", "device", "compile", "cuda_graphs")
 logger = logging.getLogger(__name__)
 
@@ -98,9 +99,11 @@ class TrainingRun:
         self.close: Callable[[], Any] = lambda: None
         if self.rank == 0:
             self.folder = RunFolder(fresh_folder(self.bundle_root.name) if output_dir is None else Path(output_dir))
-            lock, folder = self.folder.claim(), self.folder
-            self.close = weakref.finalize(self, lambda: (folder.clear_cache(), lock.release()))
-            logger.info("Writing to %s. If the run is cut short, repeat it with this as output_dir.", folder.root)
+            held = ExitStack()
+            held.callback(self.folder.claim().release)
+            held.callback(self.folder.clear_cache)
+            self.close = weakref.finalize(self, held.close)
+            logger.info("Writing to %s. If the run is cut short, repeat it with this as output_dir.", self.folder.root)
         self.folder = from_all_ranks(getattr(self, "folder", None))[0]  # type: ignore[assignment]
         self.cache_dir = self.folder.cache / f"rank{self.rank}"
 

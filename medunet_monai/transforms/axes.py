@@ -5,6 +5,7 @@ from itertools import permutations
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from medunet_monai.io.scan import Scan
 from medunet_monai.plan import ACQUIRED, PLANES
@@ -59,12 +60,12 @@ def _tie(cosines: np.ndarray, stored: tuple[int, ...]) -> list[float]:
 
 def bounding_box(volume: np.ndarray) -> Box | None:
     """The smallest box around the non-zero voxels of a 3D array."""
-    in_plane = volume.any(axis=0)
+    in_plane = np.asarray(volume.any(axis=0))
     if not in_plane.any():
         return None
-    return tuple(span(hits) for hits in (volume.any(axis=(1, 2)), in_plane.any(axis=1), in_plane.any(axis=0)))
+    return span(volume.any(axis=(1, 2))), span(in_plane.any(axis=1)), span(in_plane.any(axis=0))
 
 
-def span(hits: np.ndarray) -> slice:
+def span(hits: ArrayLike) -> slice:
     found = np.flatnonzero(hits)
     return slice(int(found[0]), int(found[-1]) + 1)
