@@ -23,8 +23,9 @@ from medunet_monai.io.read import read_scan
 from medunet_monai.reports.preview import write_preview
 from medunet_monai.training.folder import RunFolder
 
-EPOCHS = {"mu_net": (300, 150), "medu_net": (300, 150)}  # on fold 0, and then on all patients
-LATER_LEARNING_RATE = 0.002
+EPOCHS = {"mu_net": (36, 21), "medu_net": (34, 22)}  # on fold 0, and then on all patients
+OPTIONS = {"batch_size": 17, "contrast_prob": 0.65, "texture_prob": 0.25, "plan_overrides": {"spacing": [2.0, 2.0]}}
+LATER_LEARNING_RATE = 0.006
 STORED = Path(__file__).parents[1] / "tests/bundle/stored"
 CAPTION = (
     "These weights on a slice from another scanner and sequence. The slice is pydicom's examples_overlay.dcm, "
@@ -33,7 +34,7 @@ CAPTION = (
 
 
 def trained(chaos: Path, root: Path, bundle: str | Path, **options: object) -> Path:
-    return root if RunFolder(root).finished else medunet_monai.train(chaos, root, bundle, **options)
+    return root if RunFolder(root).finished else medunet_monai.train(chaos, root, bundle, **OPTIONS | options)
 
 
 def ship(name: str, scored: Path, final: Path) -> None:
@@ -44,7 +45,10 @@ def ship(name: str, scored: Path, final: Path) -> None:
         f"{before['patients']} patients. The weights here then went on with all {metadata['training']['patients']}."
     )
     metadata["validation"] = first["validation"] | {"split": split}
-    metadata["training"]["started_from"] = f"the scored weights: {before['steps']} steps from random ones"
+    metadata["training"]["started_from"] = (
+        f"the scored weights: {before['steps']} steps from random ones. Both runs had contrast_prob "
+        f"{OPTIONS['contrast_prob']} and texture_prob {OPTIONS['texture_prob']}"
+    )
     metadata["example"] = {"file": Path(EXAMPLE).name, "caption": CAPTION}
     recipe = template("train") | {"network_def": read_json(final / "train.json")["network_def"]}
     write_bundle(root, recipe=recipe, plan=load_plan(final), metadata=metadata, weights=read_weights(final))
