@@ -28,7 +28,7 @@ OPTIONS = {"batch_size": 17, "contrast_prob": 0.65, "texture_prob": 0.25, "plan_
 LATER_LEARNING_RATE = 0.006
 STORED = Path(__file__).parents[1] / "tests/bundle/stored"
 CAPTION = (
-    "These weights on a slice from another scanner and sequence. The slice is pydicom's examples_overlay.dcm, "
+    "These weights on a slice from another scanner and sequence. The slice is pydicom's overlay example, "
     "from GDCM's test data, and the outlines are model-labelled."
 )
 
@@ -49,7 +49,7 @@ def ship(name: str, scored: Path, final: Path) -> None:
         f"the scored weights: {before['steps']} steps from random ones. Both runs had contrast_prob "
         f"{OPTIONS['contrast_prob']} and texture_prob {OPTIONS['texture_prob']}"
     )
-    metadata["example"] = {"file": Path(EXAMPLE).name, "caption": CAPTION}
+    metadata["example"] = {"caption": CAPTION}
     recipe = template("train") | {"network_def": read_json(final / "train.json")["network_def"]}
     write_bundle(root, recipe=recipe, plan=load_plan(final), metadata=metadata, weights=read_weights(final))
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from monai.bundle import ConfigParser, ConfigWorkflow
 
+from medunet_monai.bundle.layout import TEMPLATES, read_json
 from medunet_monai.errors import OptionError, underlying_error
 
 T = TypeVar("T")
@@ -60,8 +61,11 @@ def check_command() -> None:
         raise OptionError(f"`run {workflow.run_id}` only builds that section's parts. Use `run training`.")
     known = references(config) & set(config)
     chosen = {workflow.run_id, workflow.init_id, workflow.final_id} if workflow else set()
+    # An overlay may replace the only part that reads an option. That is no mistake while the option is left alone.
+    defaults = read_json(TEMPLATES / "train.json") if "experiment" in config else {}
+    allowed = known | _ENTRY_POINTS | chosen | {key for key, value in defaults.items() if config.get(key) == value}
     for key, value in config.items():
-        if key not in known | _ENTRY_POINTS | chosen and not key.startswith("_") and not _is_for_monai(key, value):
+        if key not in allowed and not key.startswith("_") and not _is_for_monai(key, value):
             close = get_close_matches(key, known, n=1)
             raise OptionError(f"There is no option {key}." + (f" Did you mean {close[0]}?" if close else ""))
     if _read_words(config):

@@ -98,7 +98,7 @@ def _recipe(root: Path, name: str, names: re.Pattern[str] | None) -> dict[str, A
 
 
 def _refuse_private(root: Path, name: str, config: Mapping[str, Any], *, names: re.Pattern[str] | None) -> None:
-    ours = {text for recipe in store.RECIPES for text in _texts(template(recipe)).values()} | {store.EXAMPLE}
+    ours = {text for recipe in store.RECIPES for text in _texts(template(recipe)).values()}
     for at, text in _texts(config).items():
         # In a recipe, no setting but a path has a slash; a class may be called "liver/spleen".
         relative = name in store.RECIPES and not text.startswith("$") and "/" in _WEB_ADDRESS.sub("", text)

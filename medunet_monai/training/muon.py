@@ -44,8 +44,8 @@ class Muon(torch.optim.Optimizer):
         weight_decay: float = 0.03,
         cuda_graphs: bool = True,
     ) -> None:
-        if lr <= 0 or not 0 <= momentum < 1 or weight_decay < 0:
-            raise ValueError(f"Need lr > 0, momentum in [0, 1), weight_decay ≥ 0: {lr}, {momentum}, {weight_decay}.")
+        if lr < 0 or not 0 <= momentum < 1 or weight_decay < 0:
+            raise ValueError(f"Need lr ≥ 0, momentum in [0, 1), weight_decay ≥ 0: {lr}, {momentum}, {weight_decay}.")
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "fused": True})
         self.cuda_graphs = cuda_graphs
         self._workspaces: dict[tuple[int, ...], tuple[list[Tensor], Callable[[], None]]] = {}
