@@ -23,9 +23,11 @@ from medunet_monai.datasets.layouts import open_dataset
 from medunet_monai.io.write import write_labels, write_scan
 
 _SAVE_UNTRAINED = """
-import shutil, sys, torch
+import os, shutil, sys, torch
 from nnunetv2.run.run_training import get_trainer_from_args
 trainer = get_trainer_from_args(sys.argv[1], "2d", 0, device=torch.device("cpu"))
+os.makedirs(trainer.preprocessed_dataset_folder, exist_ok=True)
+open(trainer.preprocessed_dataset_folder + "/none.b2nd", "w").close()  # it looks for its storage format
 trainer.initialize()
 trainer.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
 trainer.save_checkpoint(trainer.output_folder + "/checkpoint_final.pth")

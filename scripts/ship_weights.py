@@ -8,6 +8,7 @@ WORK_DIR are kept, and a stopped one resumes.
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 from pydicom import examples
@@ -15,10 +16,14 @@ from pydicom import examples
 import medunet_monai
 from medunet_monai.bundle.configs import template
 from medunet_monai.bundle.layout import SHIPPED, read_json, read_metadata, shipped_folder
+from medunet_monai.bundle.metadata import score_summary
 from medunet_monai.bundle.networks import load_plan, read_weights
 from medunet_monai.bundle.pipeline import Pipeline
 from medunet_monai.bundle.store import EXAMPLE
 from medunet_monai.bundle.write import write_bundle
+from medunet_monai.datasets.layouts import open_dataset
+from medunet_monai.datasets.split import split
+from medunet_monai.evaluation.scoring import score_case
 from medunet_monai.io.read import read_scan
 from medunet_monai.reports.preview import write_preview
 from medunet_monai.training.folder import RunFolder
@@ -37,14 +42,23 @@ def trained(chaos: Path, root: Path, bundle: str | Path, **options: object) -> P
     return root if RunFolder(root).finished else medunet_monai.train(chaos, root, bundle, **OPTIONS | options)
 
 
-def ship(name: str, scored: Path, final: Path) -> None:
+def scores_on_fold_0(chaos: Path, bundle: Path) -> dict[str, Any]:
+    """As `predict` segments by default on a CPU, whatever device trained the bundle."""
+    pipeline, rows = Pipeline(bundle, options={"device": "cpu"}), []
+    for case in split(open_dataset(chaos), fold=0)[1]:
+        reference = case.read()
+        rows += score_case(pipeline.labels(reference.scan), reference, pipeline.plan.class_names, case=case)
+    return score_summary(rows, pipeline.plan.class_names)
+
+
+def ship(name: str, chaos: Path, scored: Path, final: Path) -> None:
     root, first, metadata = shipped_folder(name), read_metadata(scored), read_metadata(final)
     before = first["training"]
-    split = (
+    origin = (
         f"{first['validation']['split']} The figures are from the weights as they stood after training on the other "
         f"{before['patients']} patients. The weights here then went on with all {metadata['training']['patients']}."
     )
-    metadata["validation"] = first["validation"] | {"split": split}
+    metadata["validation"] = scores_on_fold_0(chaos, scored) | {"split": origin}
     metadata["training"]["started_from"] = (
         f"the scored weights: {before['steps']} steps from random ones. Both runs had contrast_prob "
         f"{OPTIONS['contrast_prob']} and texture_prob {OPTIONS['texture_prob']}"
@@ -66,4 +80,4 @@ if __name__ == "__main__":
         first, second = EPOCHS[name]
         scored = trained(chaos, work / f"{name}_fold0", name, fold=0, epochs=first)
         later = {"fold": "all", "finetune": True, "seed": 1, "epochs": second, "learning_rate": LATER_LEARNING_RATE}
-        ship(name, scored, trained(chaos, work / f"{name}_all", scored, **later))
+        ship(name, chaos, scored, trained(chaos, work / f"{name}_all", scored, **later))

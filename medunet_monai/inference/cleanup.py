@@ -13,6 +13,7 @@ from medunet_monai.plan import Plan
 from medunet_monai.transforms.axes import Box, bounding_box
 
 _TOUCHING = np.ones((3, 3, 3), dtype=bool)
+_RIVAL = 0.5  # of the largest piece: size cannot tell which of two such pieces is the organ, so both stay
 _SMALLEST_CUT_PIECE = 0.01  # of the largest piece
 _EDGE_SLACK = 1  # voxels, along axes long enough to have been resampled
 
@@ -43,7 +44,7 @@ def clean_up(labels: np.ndarray, plan: Plan, scanned: Box) -> None:
             numbered, sizes = pieces(region == index)
             if len(sizes) > 1:
                 faces = [_faces(piece, box, scanned) for piece in ndimage.find_objects(numbered)]
-                largest = sizes == sizes.max()  # all of a tie, so that storage order never decides
+                largest = sizes >= _RIVAL * sizes.max()
                 cut_faces = set().union(*compress(faces, largest))
                 cut_off = np.array([bool(reached & cut_faces) for reached in faces])
                 kept = largest | (cut_off & (sizes >= _SMALLEST_CUT_PIECE * sizes.max()))

@@ -17,6 +17,12 @@ def test_strays_go_from_single_piece_classes_only():
     assert np.argwhere(cleaned(labels, single_piece=(1,)) != labels).tolist() == [[15, 15, 5]]
 
 
+def test_a_slightly_larger_false_piece_does_not_delete_the_organ():
+    labels = np.zeros((20, 20, 10), np.uint8)
+    labels[2:7, 2:7, 2:6], labels[11:17, 11:17, 2:6] = 1, 1
+    np.testing.assert_array_equal(cleaned(labels, single_piece=(1,)), labels)
+
+
 @pytest.mark.parametrize("padding", [0, 5])
 def test_an_organ_that_the_scans_edge_cuts_in_two_keeps_both_parts(padding):
     labels = np.zeros((20, 20, 10 + padding), np.uint8)
