@@ -49,7 +49,7 @@ class Names:
         return [held[0] if held else own, *abandoned]
 
     def orphans(self, refused: Path) -> Iterator[Stem]:
-        """Earlier results for a file or a series that no longer forms a case, such as after damage to one slice."""
+        """Earlier results for a file or a series that forms no case now, such as after damage to one slice."""
         place = PurePosixPath(self.relative(refused))
         inputs = {str(place), str(place.parent)} if self._whole_folder else {str(place)}
         for folder in (place, *place.parents):

@@ -22,7 +22,7 @@ from medunet_monai.training.folder import RunFolder, fresh_folder
 from medunet_monai.training.planning import make_plan
 
 DEFAULT_EPOCHS = 300
-PHANTOM_EPOCHS = 10
+PHANTOM_EPOCHS = 20
 MAY_CHANGE_ON_RESUME = ("bundle_root", "dataset_dir", "output_dir", "device", "compile", "cuda_graphs")
 logger = logging.getLogger(__name__)
 
