@@ -38,7 +38,7 @@ class TorchEngine:
 
     def _forward(self, batch: Tensor) -> Tensor:
         with mixed_precision(self.device, self.precision, training=False):
-            return self.network(batch.contiguous(memory_format=torch.channels_last)).float().contiguous()
+            return self.network(batch.to(memory_format=torch.channels_last)).float().contiguous()
 
 
 def make_engine(network: nn.Module, channels: int, *, device: torch.device, name: str, precision: str) -> Engine:

@@ -18,6 +18,7 @@ from medunet_monai import __version__
 from medunet_monai.errors import BundleError, OutputError
 from medunet_monai.hardware import has_native_bf16
 from medunet_monai.io.atomic import atomic_path
+from medunet_monai.networks.layers import PaddedNetwork
 
 # OpenVINO reports its own import unless told first. Without its telemetry package it uses a stub that does nothing.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -91,6 +92,17 @@ def _fingerprint(network: nn.Module) -> str:
     return digest.hexdigest()
 
 
+class _Unpadded(nn.Module):
+    """Windows come in sizes that need no padding, and OpenVINO is slow to pad even by nothing."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network.logits(x) if isinstance(self.network, PaddedNetwork) else self.network(x)
+
+
 def _convert(core: ov.Core, network: nn.Module, channels: int) -> ov.Model:
     """Tracing can freeze an image size into the graph, so the result is checked at another size."""
     generator = torch.Generator().manual_seed(0)
@@ -99,7 +111,7 @@ def _convert(core: ov.Core, network: nn.Module, channels: int) -> ov.Model:
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
-            traced = torch.jit.trace(network.cpu(), example, check_trace=False)
+            traced = torch.jit.trace(_Unpadded(network.cpu()), example, check_trace=False)
             model = ov.convert_model(traced, example_input=example, input=[1, channels, -1, -1])
             expected = network(probe).numpy()
         found = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(probe.numpy())[0]

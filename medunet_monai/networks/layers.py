@@ -17,6 +17,20 @@ def upconvolution(in_channels: int, out_channels: int) -> nn.ConvTranspose2d:
     return nn.ConvTranspose2d(in_channels, out_channels, kernel_size=2, stride=2)
 
 
+@torch.jit.unused
+def _make_gradients_dense(parts: list[Tensor]) -> None:
+    """A part's gradient is a slice of the whole's. With channels last, CPU kernels are ten times slower on a slice."""
+    for part in parts:
+        if part.requires_grad and part.is_cpu and part.stride(1) == 1:
+            part.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+
+
+def concatenate(parts: list[Tensor]) -> Tensor:
+    if not torch.jit.is_scripting():
+        _make_gradients_dense(parts)
+    return torch.cat(parts, dim=1)
+
+
 class SideBySide(nn.Module):
     """Branches that read one input, concatenated."""
 
@@ -25,7 +39,7 @@ class SideBySide(nn.Module):
         self.branches = nn.ModuleList(branches)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([branch(x) for branch in self.branches], dim=1)
+        return concatenate([branch(x) for branch in self.branches])
 
 
 class PaddedNetwork(nn.Module):

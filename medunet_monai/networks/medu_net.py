@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medunet_monai.networks.layers import PaddedNetwork, SideBySide, conv_norm, upconvolution
+from medunet_monai.networks.layers import PaddedNetwork, SideBySide, concatenate, conv_norm, upconvolution
+from medunet_monai.networks.medu_folding import folded_decoder
 
 # Takes the input's channels and the level's branch width; gives a block and its output's channels.
 Block = Callable[[int, int], tuple[nn.Module, int]]
@@ -65,10 +66,10 @@ class _Row(nn.Module):
     def forward(self, encoded: Tensor, below: list[Tensor]) -> list[Tensor]:
         nodes = [encoded]
         for up, node in zip(self.ups, self.inner):  # noqa: B905 (TorchScript has no `strict`)
-            nodes.append(node(torch.cat([nodes[-1], up(below[len(nodes) - 1])], dim=1)))
+            nodes.append(node(concatenate([nodes[-1], up(below[len(nodes) - 1])])))
         gathered = nodes[self.first_gathered :]
         gathered.append(self.last_up(below[-1]))
-        nodes.append(self.last(torch.cat(gathered, dim=1)))
+        nodes.append(self.last(concatenate(gathered)))
         return nodes
 
 
@@ -77,6 +78,9 @@ class MEDUNetPlus(PaddedNetwork):
 
     `features` gives each level's branch width. `inner_nodes` says what follows an inner node's concatenation:
     nothing (`concat`), a 1×1 convolution (`pointwise`) or a decoder block (`block`).
+
+    `folded` multiplies the skips' linear steps together, where inner nodes only concatenate and the decoder is
+    multi-scale. It changes neither the weights nor the result, only time and memory.
     """
 
     def __init__(
@@ -89,11 +93,13 @@ class MEDUNetPlus(PaddedNetwork):
         inception_encoder: bool = True,
         layer_skips: bool = True,
         multiscale_decoder: bool = True,
+        folded: bool = True,
     ) -> None:
         super().__init__(in_channels, out_channels, tuple(features))
         if inner_nodes not in _INNER_NODES:
             raise ValueError(f"inner_nodes must be one of {', '.join(_INNER_NODES)}, not {inner_nodes!r}.")
         inner = _INNER_NODES[inner_nodes] if layer_skips else None
+        self.folded = folded and inner in (None, _unchanged) and multiscale_decoder
         self.encoder, self.rows = nn.ModuleList(), nn.ModuleList()
         encoded = [in_channels]
         for width in features:
@@ -112,6 +118,8 @@ class MEDUNetPlus(PaddedNetwork):
         for level, block in enumerate(self.encoder):
             x = block(F.max_pool2d(x, 2) if level > 0 else x)
             encoded.append(x)
+        if not torch.jit.is_scripting() and self.folded:
+            return self.classifier(folded_decoder(self.rows, encoded))
         nodes = [encoded.pop()]
         for row in self.rows:
             nodes = row(encoded.pop(), nodes)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medunet_monai.networks.layers import conv_norm
+from medunet_monai.networks.layers import concatenate, conv_norm
 
 ConvFactory = Callable[..., nn.Module]
 Filters = tuple[int, int, int]
@@ -27,7 +27,7 @@ class MultiResBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         first = self.first(x)
         second = self.second(first)
-        joined = self.joined_norm(torch.cat([first, second, self.third(second)], dim=1))
+        joined = self.joined_norm(concatenate([first, second, self.third(second)]))
         return self.norm(torch.relu_(joined + self.shortcut(x)))
 
 

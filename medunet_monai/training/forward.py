@@ -27,7 +27,7 @@ class _MixedPrecision(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         with self.autocast:
-            return self.network(images.contiguous(memory_format=torch.channels_last))
+            return self.network(images.to(memory_format=torch.channels_last))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024) for convolutional networks. torch's own takes no kernels, and no biases or scales."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,6 +13,7 @@ from medunet_monai.hardware import has_native_bf16
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
 _ADAM_STEP_SIZE = 0.2  # the typical RMS of Adam's updates, so that one learning rate suits both rules
 _THINNEST_MATRIX = 8
+_BLOCK_ROWS = 128  # the work grows with the square of the rows that are orthogonalised together
 
 
 def _is_matrix(tensor: Tensor) -> bool:
@@ -26,11 +28,12 @@ def _orthogonalise(directions: list[Tensor]) -> None:
         rows, columns = len(direction), direction.numel() // len(direction)
         matrix = direction.as_strided((rows, columns), (columns, 1))  # the order within a filter does not matter
         wide = matrix if rows <= columns else matrix.T
-        x = (wide / (wide.norm() + 1e-12)).to(dtype)
-        for _ in range(_ITERATIONS):
-            gram = x @ x.T
-            x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
-        wide.copy_(x).mul_(_ADAM_STEP_SIZE * max(rows, columns) ** 0.5)
+        for block in wide.tensor_split(math.ceil(len(wide) / _BLOCK_ROWS)):
+            x = (block / (block.norm() + 1e-12)).to(dtype)
+            for _ in range(_ITERATIONS):
+                gram = x @ x.T
+                x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+            block.copy_(x).mul_(_ADAM_STEP_SIZE * max(rows, columns) ** 0.5)
 
 
 class Muon(torch.optim.Optimizer):

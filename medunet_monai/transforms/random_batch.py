@@ -45,5 +45,10 @@ class RandomIntensity(Transform):
         raise NotImplementedError
 
     def __call__(self, data: Batch) -> Batch:
-        image = data["image"]
-        return {**data, "image": torch.where(chance(image, self.prob), self.change(image, data["label"]), image)}
+        image, label = data["image"], data["label"]
+        chosen = chance(image, self.prob)
+        if not image.is_cpu:  # picking samples out would wait for the device
+            return {**data, "image": torch.where(chosen, self.change(image, label), image)}
+        if (samples := chosen.flatten()).any():
+            image = image.index_put((samples,), self.change(image[samples], label[samples]))
+        return {**data, "image": image}

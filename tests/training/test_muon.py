@@ -36,3 +36,9 @@ def test_vectors_and_thin_matrices_follow_adamw(shape):
         for optimizer in optimizers:
             optimizer.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_a_large_kernel_is_orthogonalised_in_blocks_of_filters():
+    torch.manual_seed(0)
+    gradient = torch.randn(200, 32, 3, 3)
+    torch.testing.assert_close(step_of(gradient), torch.cat([step_of(half) for half in gradient.chunk(2)]))
