@@ -9,6 +9,7 @@ import copy
 import sys
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -28,12 +29,9 @@ _CPU = torch.device("cpu")
 
 @torch.no_grad()
 def milliseconds(forward: Callable[[torch.Tensor], object], slices: torch.Tensor) -> float:
-    times = []
-    for _ in range(5):
-        began = time.perf_counter()
-        forward(slices)
-        times.append(time.perf_counter() - began)
-    return 1000 * median(times[1:]) / len(slices)
+    began = time.perf_counter()
+    forward(slices)
+    return 1000 * (time.perf_counter() - began) / len(slices)
 
 
 def forward_times(bundle: str) -> dict[str, float]:
@@ -41,13 +39,17 @@ def forward_times(bundle: str) -> dict[str, float]:
     channels, plain = pipeline.plan.network_channels, copy.deepcopy(pipeline.network)
     plain.folded = False
     slices = torch.rand(8, channels, _SIDE, _SIDE)
-    by_batch = [milliseconds(lambda x, size=size: list(map(plain, x.split(size))), slices) for size in (1, 4)]
-    times = {"Plain, fp32": min(by_batch)}
-    for name in ("torch", "openvino"):
-        for precision in ("fp32", "auto"):
-            engine = make_engine(pipeline.network, channels, device=_CPU, name=name, precision=precision)
-            times[f"{name}, {precision}"] = milliseconds(engine, slices)
-    return times
+    forwards: dict[str, Callable[[torch.Tensor], object]] = {
+        "singly": lambda x: list(map(plain, x.split(1))),
+        "by fours": lambda x: list(map(plain, x.split(4))),
+    }
+    for name, precision in product(("torch", "openvino"), ("fp32", "auto")):
+        engine = make_engine(pipeline.network, channels, device=_CPU, name=name, precision=precision)
+        forwards[f"{name}, {precision}"] = engine
+    # In turns, as a machine's speed drifts. The first is a warm-up.
+    turns = [{name: milliseconds(forward, slices) for name, forward in forwards.items()} for _ in range(6)]
+    times = {name: median(turn[name] for turn in turns[1:]) for name in forwards}
+    return {"Plain, fp32": min(times.pop("singly"), times.pop("by fours"))} | times
 
 
 def agreement(bundle: str, chaos: Path) -> list[str]:

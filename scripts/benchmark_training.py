@@ -8,12 +8,14 @@ fp32, and augments cached slices with MONAI's transforms: in 8 workers beside a 
 
 import copy
 import logging
+import multiprocessing
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -29,28 +31,27 @@ from medunet_monai.bundle.workflow import open_config
 from medunet_monai.evaluation.tables import markdown_table
 
 _KEYS = ("image", "label")
+_TURNS = 7
 
 
-class Enough(Exception):
-    """Ends a run without its closing work."""
-
-
-def slices_per_second(trainer: Engine, batch_size: int, seconds: float) -> float:
-    warm_up, stamps = 40 if torch.cuda.is_available() else 4, []
+def take_turns(trainer: Engine, batch_size: int, parent: Connection) -> None:
+    """Train for as many seconds as the parent sends, answer with slices a second, and wait again."""
+    warm_up = 40 if torch.cuda.is_available() else 4
+    steps, began, seconds = 0, 0.0, 0.0
 
     @trainer.on(Events.ITERATION_COMPLETED)
-    def stamp() -> None:
-        stamps.append(time.perf_counter())
-        if len(stamps) == warm_up or (len(stamps) > warm_up and stamps[-1] - stamps[warm_up - 1] > seconds):
+    def end_turn() -> None:
+        nonlocal steps, began, seconds
+        steps += 1
+        if trainer.state.iteration >= warm_up and time.perf_counter() - began > seconds:
             float(trainer.state.output["loss"].detach())  # waits for a GPU
-            stamps[-1] = time.perf_counter()
-            if len(stamps) > warm_up:
-                raise Enough
+            parent.send(batch_size * steps / (time.perf_counter() - began))
+            if not (seconds := parent.recv()):
+                sys.exit()
+            steps, began = 0, time.perf_counter()
 
     trainer.logger.setLevel(logging.CRITICAL)
-    with suppress(Enough):
-        trainer.run()
-    return batch_size * (len(stamps) - warm_up) / (stamps[-1] - stamps[warm_up - 1])
+    trainer.run()
 
 
 def cached_slices(batches: Any) -> Iterator[dict[str, torch.Tensor]]:
@@ -92,18 +93,39 @@ def stock_trainer(part: Any) -> Engine:
     return SupervisedTrainer(device, 1, loader, network, optimizer, part("loss"), decollate=False)
 
 
-def main(chaos: Path, seconds: float, work: Path) -> None:
-    options = {"dataset_dir": chaos, "fold": "all"}
-    parts = {n: open_config(n, "train", options=options | {"output_dir": work / n}).get_parsed_content for n in SHIPPED}
-    # Both stock runs come first, since ours retunes the allocator for the whole process.
-    stock, ours = (
-        [slices_per_second(make(part), part("windows_per_batch"), seconds) for part in parts.values()]
-        for make in (stock_trainer, lambda part: part("train::trainer"))
-    )
-    rows = [[n, f"{a:.1f}", f"{b:.1f}", f"{b / a:.1f}×"] for n, a, b in zip(SHIPPED, stock, ours, strict=True)]
-    print(f"\n{hardware()}\n\n{markdown_table(['Slices a second', 'Stock', 'Ours', 'Gain'], rows)}")
+def work(bundle: str, stock: bool, chaos: Path, output_dir: Path, parent: Connection) -> None:
+    options = {"dataset_dir": chaos, "fold": "all", "output_dir": output_dir}
+    part = open_config(bundle, "train", options=options).get_parsed_content
+    take_turns(stock_trainer(part) if stock else part("train::trainer"), part("windows_per_batch"), parent)
+
+
+def compare(bundle: str, chaos: Path, seconds: float, folder: Path) -> list[str]:
+    """Each set-up has a process, since ours retunes the allocator. They alternate, as a machine's speed drifts."""
+    context, pipes = multiprocessing.get_context("spawn"), []
+    for stock in (True, False):
+        pipe, far_end = context.Pipe()
+        context.Process(target=work, args=(bundle, stock, chaos, folder / f"{bundle}_{stock}", far_end)).start()
+        far_end.close()
+        pipes.append(pipe)
+
+    def turn(pipe: Connection) -> float:
+        pipe.send(seconds / _TURNS)
+        return pipe.recv()
+
+    for pipe in pipes:
+        pipe.recv()  # warmed up
+    stock_speeds, our_speeds = zip(*([turn(pipe) for pipe in pipes] for _ in range(_TURNS)), strict=True)
+    for pipe in pipes:
+        pipe.send(0)
+    for process in multiprocessing.active_children():
+        process.join()
+    gains = [ours / stock for stock, ours in zip(stock_speeds, our_speeds, strict=True)]
+    spread = f"{median(gains):.2f}× ({min(gains):.1f} to {max(gains):.1f})"
+    return [bundle, f"{median(stock_speeds):.1f}", f"{median(our_speeds):.1f}", spread]
 
 
 if __name__ == "__main__":
+    seconds = float(sys.argv[2]) if sys.argv[2:] else 20
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]), float(sys.argv[2]) if sys.argv[2:] else 20, Path(folder))
+        rows = [compare(bundle, Path(sys.argv[1]), seconds, Path(folder)) for bundle in SHIPPED]
+    print(f"\n{hardware()}\n\n{markdown_table(['Slices a second', 'Stock', 'Ours', 'Gain'], rows)}")

@@ -31,17 +31,6 @@ def concatenate(parts: list[Tensor]) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
-class SideBySide(nn.Module):
-    """Branches that read one input, concatenated."""
-
-    def __init__(self, *branches: nn.Module) -> None:
-        super().__init__()
-        self.branches = nn.ModuleList(branches)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return concatenate([branch(x) for branch in self.branches])
-
-
 class PaddedNetwork(nn.Module):
     """Pads its input so that four poolings divide it, and crops the logits back."""
 

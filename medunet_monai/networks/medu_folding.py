@@ -1,4 +1,4 @@
-"""MEDU-Net+'s decoder in fewer and wider steps, from the same weights.
+"""MEDU-Net+ in fewer and wider steps, from the same weights.
 
 Between an encoder block and a decoder block's first normalisation all is linear: deconvolutions, concatenations and
 a 1×1 convolution. Each inner node is also the start of the next, so a level's widest one stands for them all.
@@ -33,9 +33,27 @@ def folded_decoder(rows: Iterable[Any], encoded: Sequence[Tensor]) -> Tensor:
         elif row.ups:
             level = concatenate([own, F.conv_transpose2d(below, *_as_one_deconvolution(row.ups), stride=2)])
         x = relu(norm(sum(from_below, F.conv2d(level, for_level[:, :, None, None], bias))))
-        narrow = branches.branches[0][0].out_channels <= _NARROW_BRANCH
-        below, decoded = level, _as_one_convolution(x, branches.branches) if narrow else branches(x)
+        below, decoded = level, _multiscale(branches, x)
     return decoded
+
+
+def _multiscale(block: Any, x: Tensor) -> Tensor:
+    convs, norms, _ = zip(*block.branches, strict=True)
+    if convs[0].out_channels <= _NARROW_BRANCH:
+        return torch.relu_(_as_one_norm(_as_one_convolution(x, convs), norms))
+    if not block.training:  # an inference engine multiplies each normalisation into the convolution before it
+        return block(x)
+    return torch.relu_(_as_one_norm(concatenate([conv(x) for conv in convs]), norms))
+
+
+def folded_inception(block: Any, x: Tensor) -> Tensor:
+    if not block.training:
+        return block(x)
+    alone, *chains = block.branches
+    starts = [x, *(first(x) for first, _ in chains)]
+    convs, norms, _ = zip(alone, *(last for _, last in chains), strict=True)
+    joined = concatenate([conv(start) for conv, start in zip(convs, starts, strict=True)])
+    return torch.relu_(_as_one_norm(joined, norms))
 
 
 def _followed_by(weight: Tensor, bias: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,13 +68,16 @@ def _as_one_deconvolution(ups: Sequence[Any]) -> tuple[Tensor, Tensor]:
     return weight.view(inputs, outputs, 2, 2), torch.cat([up.bias for up in ups])
 
 
-def _as_one_convolution(x: Tensor, branches: Sequence[Any]) -> Tensor:
-    """Conv-BN-ReLUs side by side, with their kernels padded to the largest."""
-    convs, norms, _ = zip(*branches, strict=True)
+def _as_one_convolution(x: Tensor, convs: Sequence[Any]) -> Tensor:
+    """Convolutions side by side, with their kernels padded to the largest."""
     largest, reach = convs[-1], convs[-1].padding[0]
     weight = torch.cat([F.pad(conv.weight, [reach - conv.padding[0]] * 4) for conv in convs])
     shape = (len(convs) * largest.out_channels, largest.in_channels, *largest.kernel_size)
-    x = F.conv2d(x, weight.view(shape), padding=reach)
+    return F.conv2d(x, weight.view(shape), padding=reach)
+
+
+def _as_one_norm(x: Tensor, norms: Sequence[Any]) -> Tensor:
+    """CPUs normalise a few channels no faster than many."""
     mean, variance, scale, shift = (
         torch.cat([getattr(norm, name) for norm in norms]) for name in ("running_mean", "running_var", "weight", "bias")
     )
@@ -66,4 +87,4 @@ def _as_one_convolution(x: Tensor, branches: Sequence[Any]) -> Tensor:
             norm.running_mean.copy_(own_mean)
             norm.running_var.copy_(own_variance)
             norm.num_batches_tracked += 1
-    return torch.relu_(x)
+    return x

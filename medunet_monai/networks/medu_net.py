@@ -6,11 +6,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medunet_monai.networks.layers import PaddedNetwork, SideBySide, concatenate, conv_norm, upconvolution
-from medunet_monai.networks.medu_folding import folded_decoder
+from medunet_monai.networks.layers import PaddedNetwork, concatenate, conv_norm, upconvolution
+from medunet_monai.networks.medu_folding import folded_decoder, folded_inception
 
 # Takes the input's channels and the level's branch width; gives a block and its output's channels.
 Block = Callable[[int, int], tuple[nn.Module, int]]
+
+
+class SideBySide(nn.Module):
+    """Branches that read one input, concatenated."""
+
+    def __init__(self, *branches: nn.Module) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(branches)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return concatenate([branch(x) for branch in self.branches])
 
 
 def _inception(channels: int, width: int) -> tuple[nn.Module, int]:
@@ -116,7 +127,11 @@ class MEDUNetPlus(PaddedNetwork):
     def logits(self, x: Tensor) -> Tensor:
         encoded: list[Tensor] = []
         for level, block in enumerate(self.encoder):
-            x = block(F.max_pool2d(x, 2) if level > 0 else x)
+            x = F.max_pool2d(x, 2) if level > 0 else x
+            if not torch.jit.is_scripting() and self.folded and isinstance(block, SideBySide):
+                x = folded_inception(block, x)
+            else:
+                x = block(x)
             encoded.append(x)
         if not torch.jit.is_scripting() and self.folded:
             return self.classifier(folded_decoder(self.rows, encoded))

@@ -1,39 +1,56 @@
 """Muon (Jordan et al., 2024) for convolutional networks. torch's own takes no kernels, and no biases or scales."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from medunet_monai.hardware import has_native_bf16
-
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
 _ADAM_STEP_SIZE = 0.2  # the typical RMS of Adam's updates, so that one learning rate suits both rules
 _THINNEST_MATRIX = 8
-_BLOCK_ROWS = 128  # the work grows with the square of the rows that are orthogonalised together
+_BLOCK_ROWS = 96  # the work grows with the square of the rows that are orthogonalised together
 
 
 def _is_matrix(tensor: Tensor) -> bool:
     return tensor.ndim > 1 and min(len(tensor), tensor.numel() // len(tensor)) >= _THINNEST_MATRIX
 
 
-def _orthogonalise(directions: list[Tensor]) -> None:
-    """In place, bring each one's singular values near to each other, with a row for each filter."""
+def _blocks(direction: Tensor) -> Sequence[Tensor]:
+    """Views of a kernel as wide matrices, with a row for each filter unless filters outnumber their own weights."""
+    rows, columns = len(direction), direction.numel() // len(direction)
+    matrix = direction.as_strided((rows, columns), (columns, 1))  # the order within a filter does not matter
+    return (matrix if rows <= columns else matrix.T).tensor_split(math.ceil(min(rows, columns) / _BLOCK_ROWS))
+
+
+def _whiteners(grams: Tensor) -> Tensor:
+    """For each XXᵀ, the matrix that does to X what the Newton-Schulz iteration would. X itself is far larger."""
     linear, cubic, quintic = _NEWTON_SCHULZ
-    dtype = torch.bfloat16 if has_native_bf16(directions[0].device) else torch.float32
-    for direction in directions:
-        rows, columns = len(direction), direction.numel() // len(direction)
-        matrix = direction.as_strided((rows, columns), (columns, 1))  # the order within a filter does not matter
-        wide = matrix if rows <= columns else matrix.T
-        for block in wide.tensor_split(math.ceil(len(wide) / _BLOCK_ROWS)):
-            x = (block / (block.norm() + 1e-12)).to(dtype)
-            for _ in range(_ITERATIONS):
-                gram = x @ x.T
-                x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
-            block.copy_(x).mul_(_ADAM_STEP_SIZE * max(rows, columns) ** 0.5)
+    identity = torch.eye(grams.shape[1], dtype=grams.dtype, device=grams.device)
+    squared_norms = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-24
+    grams, whiteners = grams / squared_norms, identity * squared_norms.rsqrt()
+    for iteration in range(_ITERATIONS):
+        step = torch.baddbmm(grams, grams, grams, beta=cubic, alpha=quintic).add_(identity, alpha=linear)
+        whiteners = step @ whiteners
+        if iteration + 1 < _ITERATIONS:
+            grams = step @ grams @ step
+    return whiteners
+
+
+def _orthogonalise(directions: list[Tensor]) -> None:
+    """In place, bring each block's singular values near to each other."""
+    by_rows = defaultdict(list)
+    for block in (block for direction in directions for block in _blocks(direction)):
+        by_rows[len(block)].append(block)
+    for blocks in by_rows.values():
+        grams = torch.stack([block @ block.T for block in blocks])
+        # The iteration magnifies rounding errors, and a GPU may be set to round single precision to TF32.
+        whiteners = _whiteners(grams.double() if grams.is_cuda else grams).to(grams.dtype)
+        for block, whitener in zip(blocks, whiteners, strict=True):
+            block.copy_((whitener * (_ADAM_STEP_SIZE * block.shape[1] ** 0.5)) @ block)
 
 
 class Muon(torch.optim.Optimizer):
@@ -79,7 +96,7 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_add_(weights, directions, alpha=-group["lr"])
 
     def _workspace(self, weights: list[Tensor]) -> tuple[list[Tensor], Callable[[], None]]:
-        """Lasting buffers and the call that orthogonalises them: on a GPU, one launch for a thousand small kernels."""
+        """Lasting buffers and the call that orthogonalises them: on a GPU, one launch for hundreds of small kernels."""
         key = tuple(map(id, weights))
         if key not in self._workspaces:
             directions = [torch.zeros_like(weight) for weight in weights]

@@ -40,5 +40,14 @@ def test_vectors_and_thin_matrices_follow_adamw(shape):
 
 def test_a_large_kernel_is_orthogonalised_in_blocks_of_filters():
     torch.manual_seed(0)
-    gradient = torch.randn(200, 32, 3, 3)
+    gradient = torch.randn(180, 32, 3, 3)
     torch.testing.assert_close(step_of(gradient), torch.cat([step_of(half) for half in gradient.chunk(2)]))
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e6])
+@pytest.mark.parametrize("rank", [1, 3])
+def test_a_gradient_of_low_rank_gives_a_bounded_step_within_its_span(rank, scale):
+    torch.manual_seed(0)
+    gradient = (torch.randn(96, rank) @ torch.randn(rank, 2400) * scale).view(96, 96, 5, 5)
+    strengths = torch.linalg.svdvals(step_of(gradient).flatten(1)) / (0.2 * 2400**0.5)
+    assert 0.6 < strengths[rank - 1] <= strengths[0] < 1.3 and strengths[rank] < 0.01
