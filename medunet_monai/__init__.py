@@ -23,6 +23,7 @@ COMPONENTS = {
     "ScaleIntensityByPland": "transforms.dictionary",
     "RandWindowd": "transforms.augment_space",
     "RandFieldOfViewd": "transforms.augment_space",
+    "RandFatd": "transforms.augment_fat",
     "RandIntensityCurved": "transforms.augment_contrast",
     "RandTissueIntensityd": "transforms.augment_contrast",
     "RandConvolutiond": "transforms.augment_contrast",

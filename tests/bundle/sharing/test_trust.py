@@ -60,7 +60,7 @@ def test_our_own_bundles_pass(trained, name):
         ("train", "experiment::output_dir", "elsewhere"),
         ("train", "experiment::config", {"network_def": {}}),
         ("train", "train::dataset::cache_dir", "elsewhere"),
-        ("train", "train::preprocessing::transforms::1::knots", 10**10),
+        ("train", "train::preprocessing::transforms::2::knots", 10**10),
     ],
 )
 def test_a_config_that_is_more_than_data_is_refused_by_item(bundle, name, item, value):

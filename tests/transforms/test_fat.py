@@ -1,0 +1,44 @@
+import pytest
+import torch
+
+from medunet_monai import RandFatd
+
+
+def abdomen(fat, depth=1):
+    """Muscle under a layer of fat, with a large organ (1) and a small one (2) of grey 0.5."""
+    torch.manual_seed(0)
+    image, label = torch.zeros(64, depth, 96, 96), torch.zeros(64, depth, 96, 96, dtype=torch.long)
+    image[..., 4:92, 4:92], image[..., 14:82, 14:82] = fat, 0.3
+    label[..., 18:48, 18:78], label[..., 54:74, 40:60] = 1, 2
+    return {"image": torch.where(label > 0, 0.5, image), "label": label}
+
+
+@pytest.mark.parametrize("fat", [0.15, 1.0])
+@pytest.mark.parametrize("depth", [1, 3])
+def test_a_removed_organ_leaves_the_grey_under_the_skin_and_no_label(fat, depth):
+    batch = abdomen(fat, depth)
+    result = RandFatd(prob=1, vanish=1)(batch)
+    assert torch.equal(result["label"], batch["label"] * (batch["label"] == 1))
+    assert result["image"][batch["label"] == 2].mean() == pytest.approx(fat, rel=0.1)
+    assert torch.equal(result["image"][..., :52, :], batch["image"][..., :52, :])
+
+
+def test_a_shrunk_organ_keeps_its_label_on_its_own_grey():
+    batch = abdomen(1.0)
+    result = RandFatd(prob=1, vanish=0)(batch)
+    left = result["label"] == 2
+    assert (left <= (batch["label"] == 2)).all()
+    assert (left.sum((1, 2, 3)) > 50).all() and (left.sum((1, 2, 3)) < 400).all()
+    assert (result["image"][left].median() - 0.5).abs() < 0.01
+    assert result["image"][(batch["label"] == 2) & ~left].median() > 0.85
+
+
+@pytest.mark.parametrize("case", ["never", "fat as grey as the organ", "no skin in view", "no organ", "only air"])
+def test_slices_stay_as_they_are_where_fat_cannot_be_drawn(case):
+    batch = abdomen(0.55 if case == "fat as grey as the organ" else 1.0)
+    if case == "no skin in view":
+        batch = {key: value[..., 8:88, 8:88] for key, value in batch.items()}
+    batch["label"] = batch["label"] * (case not in ("no organ", "only air"))
+    batch["image"] = batch["image"] * (case != "only air")
+    result = RandFatd(prob=float(case != "never"))(batch)
+    assert all(torch.equal(result[key], batch[key]) for key in batch)
