@@ -41,6 +41,7 @@ class Plan:
     window: tuple[int, int] = (192, 160)
     tile: tuple[int, int] = (512, 512)
     context_mm: tuple[float, ...] = ()
+    blend_mm: float = 0.0
     scaling: str = "body"
     intensity_range: tuple[float, float] | None = None
     skip_air: bool = False
@@ -78,6 +79,7 @@ class Plan:
             "window": (_pair(self.window) and _whole(self.window, sizes), size),
             "tile": (_pair(self.tile) and _whole(self.tile, sizes), size),
             "context_mm": (_numbers(self.context_mm) and len(self.context_mm) <= 16, "up to 16 offsets in mm"),
+            "blend_mm": (_numbers((self.blend_mm,)) and 0 <= self.blend_mm <= 100, "0 to 100 mm"),
             "scaling": (self.scaling in ("body", "range", "zscore"), "body, range or zscore"),
             "intensity_range": (
                 self.scaling != "range" if limits is None else _pair(limits) and limits[0] < limits[1],

@@ -2,11 +2,13 @@
 
     python scripts/ship_weights.py CHAOS WORK_DIR
 
-Each network trains on fold 0, which gives its card's figures, and then goes on with all patients. Finished runs in
-WORK_DIR are kept, and a stopped one resumes.
+Each network trains on fold 0 and then goes on with all patients. Both of those weights get the same finishing run, with
+drawn fat: fold 0's give the card's figures, and the others ship. Finished runs in WORK_DIR are kept, and a stopped one
+resumes.
 """
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +30,23 @@ from medunet_monai.io.read import read_scan
 from medunet_monai.reports.preview import write_preview
 from medunet_monai.training.folder import RunFolder
 
-EPOCHS = {"mu_net": (36, 21), "medu_net": (34, 22)}  # on fold 0, and then on all patients
-OPTIONS = {"batch_size": 17, "contrast_prob": 0.65, "texture_prob": 0.25, "plan_overrides": {"spacing": [2.0, 2.0]}}
-LATER_LEARNING_RATE = 0.006
+EPOCHS = {"mu_net": (36, 21, 7), "medu_net": (34, 22, 4)}  # on fold 0, on all patients, and to finish
+FIRST = {"batch_size": 17, "contrast_prob": 0.65, "texture_prob": 0.25, "plan_overrides": {"spacing": [2.0, 2.0]}}
+SECOND = FIRST | {"finetune": True, "seed": 1, "learning_rate": 0.006}
+FINISH = {
+    "finetune": True,
+    "seed": 2,
+    "batch_size": 8,
+    "learning_rate": 0.004,
+    "fat_prob": 0.6,
+    "contrast_prob": 0.4,
+    "texture_prob": 0.12,
+    # RandTissueIntensityd can make an organ as grey as fat, which unteaches RandFatd's lesson.
+    "train::preprocessing::transforms::3::prob": 0.12,
+    "loss::min_share": 0.03,
+    "loss::alpha": 0.62,  # drawn fat makes outlines too tight, and this weighs organs above the background
+    "plan_overrides": {"spacing": [2.0, 2.0], "blend_mm": 6.0},
+}
 STORED = Path(__file__).parents[1] / "tests/bundle/stored"
 CAPTION = (
     "These weights on a slice from another scanner and sequence. The slice is pydicom's overlay example, "
@@ -39,7 +55,7 @@ CAPTION = (
 
 
 def trained(chaos: Path, root: Path, bundle: str | Path, **options: object) -> Path:
-    return root if RunFolder(root).finished else medunet_monai.train(chaos, root, bundle, **OPTIONS | options)
+    return root if RunFolder(root).finished else medunet_monai.train(chaos, root, bundle, **options)
 
 
 def scores_on_fold_0(chaos: Path, bundle: Path) -> dict[str, Any]:
@@ -51,17 +67,18 @@ def scores_on_fold_0(chaos: Path, bundle: Path) -> dict[str, Any]:
     return score_summary(rows, pipeline.plan.class_names)
 
 
-def ship(name: str, chaos: Path, scored: Path, final: Path) -> None:
-    root, first, metadata = shipped_folder(name), read_metadata(scored), read_metadata(final)
-    before = first["training"]
+def ship(name: str, chaos: Path, scored: Path, earlier: Sequence[Path], final: Path) -> None:
+    root, held_out, metadata = shipped_folder(name), read_metadata(scored), read_metadata(final)
+    patients, steps = held_out["training"]["patients"], sum(read_metadata(run)["training"]["steps"] for run in earlier)
     origin = (
-        f"{first['validation']['split']} The figures are from the weights as they stood after training on the other "
-        f"{before['patients']} patients. The weights here then went on with all {metadata['training']['patients']}."
+        f"{held_out['validation']['split']} The figures are from weights that were trained in the same way on the other "
+        f"{patients} patients. The weights here learned from all {metadata['training']['patients']}. The recipe was "
+        "chosen on this fold, which may flatter the figures."
     )
     metadata["validation"] = scores_on_fold_0(chaos, scored) | {"split": origin}
     metadata["training"]["started_from"] = (
-        f"the scored weights: {before['steps']} steps from random ones. Both runs had contrast_prob "
-        f"{OPTIONS['contrast_prob']} and texture_prob {OPTIONS['texture_prob']}"
+        f"{steps} steps of {FIRST['batch_size']} windows from random weights. The project's "
+        "scripts/ship_weights.py has the options of each run"
     )
     metadata["example"] = {"caption": CAPTION}
     recipe = template("train") | {"network_def": read_json(final / "train.json")["network_def"]}
@@ -77,7 +94,9 @@ def ship(name: str, chaos: Path, scored: Path, final: Path) -> None:
 if __name__ == "__main__":
     chaos, work = map(Path, sys.argv[1:])
     for name in SHIPPED:
-        first, second = EPOCHS[name]
-        scored = trained(chaos, work / f"{name}_fold0", name, fold=0, epochs=first)
-        later = {"fold": "all", "finetune": True, "seed": 1, "epochs": second, "learning_rate": LATER_LEARNING_RATE}
-        ship(name, chaos, scored, trained(chaos, work / f"{name}_all", scored, **later))
+        epochs = EPOCHS[name]
+        first = trained(chaos, work / f"{name}_fold0", name, fold=0, epochs=epochs[0], **FIRST)
+        second = trained(chaos, work / f"{name}_all", first, fold="all", epochs=epochs[1], **SECOND)
+        scored = trained(chaos, work / f"{name}_scored", first, fold=0, epochs=epochs[2], **FINISH)
+        final = trained(chaos, work / f"{name}_final", second, fold="all", epochs=epochs[2], **FINISH)
+        ship(name, chaos, scored, (first, second), final)

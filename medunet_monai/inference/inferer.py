@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 
 from medunet_monai.errors import BundleError, InputError, OptionError
 from medunet_monai.hardware import PRECISIONS, choose_device
+from medunet_monai.inference.blending import BlendedScores
 from medunet_monai.inference.engines import ENGINES, Engine, make_engine
 from medunet_monai.inference.upright import needs_reformat, reformat, resample
 from medunet_monai.inference.windows import slice_probabilities
@@ -112,11 +114,11 @@ class SliceStreamInferer(Inferer):
         inside, place = overlap(box[1:], view.shape[2:])
         size = box_shape(box[1:])
         per_slice = max(self.plan.classes, 4) * max(math.prod(size), math.prod(planned_size(size, axes, self.plan)))
-        start = box[0].start
+        start, opinions = box[0].start, self._opinions(view, box, axes, engines)
         while start < box[0].stop:
             stop = min(box[0].stop, start + max(2, self._scores_at_once // per_slice // 2 * 2))
             try:
-                scores = self._scores(view, np.arange(start, stop), box, axes, engines)[:, :, place[0], place[1]]
+                scores = _mean_scores(opinions, np.arange(start, stop), size)[:, :, place[0], place[1]]
                 # max() is many times faster than argmax() across channels.
                 best = scores.max(1).indices.to(getattr(torch, self.plan.label_dtype)).cpu().numpy()
             except torch.OutOfMemoryError as error:
@@ -130,20 +132,28 @@ class SliceStreamInferer(Inferer):
                 axes.view(probabilities)[:, start:stop, inside[0], inside[1]] = levels
             start = stop
 
-    def _scores(
-        self, view: np.ndarray, slices: np.ndarray, box: Box, axes: SliceAxes, engines: list[tuple[Plan, Engine]]
-    ) -> Tensor:
-        """Mean probabilities over the members and their augmentations, on the scan's own pixels."""
-        size, total, count = box_shape(box[1:]), None, 0
-        for plan, engine in engines:
+    def _opinions(
+        self, view: np.ndarray, box: Box, axes: SliceAxes, engines: list[tuple[Plan, Engine]]
+    ) -> list[BlendedScores]:
+        """A source of probabilities, on its network's pixels, for each member and each of its augmentations."""
+
+        def score(plan: Plan, engine: Engine, zoom: float, flip: list[int], slices: np.ndarray) -> Tensor:
             wanted = with_neighbours(slices, box[0].start, box[0].stop - 1, axes.spacing[0], plan)
             needed, places = np.unique(wanted, return_inverse=True)
-            stored = cut(view, needed, box).to(self.device)
-            flips = [[], *([axis + 2] for axis in plan.flips if self.tta)]
-            for zoom, flip in product(_TTA_ZOOMS if self.tta else _TTA_ZOOMS[:1], flips):
-                resized = resize(stored, planned_size(size, axes, plan, zoom))
-                inputs = resized[torch.from_numpy(places)].flatten(1, 2)
-                scores = resize(slice_probabilities(inputs.flip(flip), engine, plan).flip(flip), size)
-                total, count = scores if total is None else total.add_(scores), count + 1
-        assert total is not None
-        return total if count == 1 else total.div_(count)
+            resized = resize(cut(view, needed, box).to(self.device), planned_size(box_shape(box[1:]), axes, plan, zoom))
+            inputs = resized[torch.from_numpy(places)].flatten(1, 2)
+            return slice_probabilities(inputs.flip(flip), engine, plan).flip(flip)
+
+        return [
+            BlendedScores(partial(score, plan, engine, zoom, flip), box[0], plan.blend_mm / axes.spacing[0])
+            for plan, engine in engines
+            for zoom in (_TTA_ZOOMS if self.tta else _TTA_ZOOMS[:1])
+            for flip in ([], *([axis + 2] for axis in plan.flips if self.tta))
+        ]
+
+
+def _mean_scores(opinions: list[BlendedScores], slices: np.ndarray, size: tuple[int, ...]) -> Tensor:
+    total = resize(opinions[0](slices), size)
+    for opinion in opinions[1:]:
+        total.add_(resize(opinion(slices), size))
+    return total if len(opinions) == 1 else total.div_(len(opinions))

@@ -6,12 +6,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from medunet_monai.transforms.intensity import AIR
-from medunet_monai.transforms.random_batch import Batch, chance, uniform
+from medunet_monai.transforms.random_batch import Batch, chance, smooth_field, uniform
 
 _PIXELS = (2, 3)
 _CLASSES = 256  # classes past this many share their draws
 _LARGEST_ORGAN = 0.08  # of the window: more than a spleen's slice, and less than most of a liver's
-_LEAST_CONTRAST = 1.35  # the brighter grey over the darker
+_LEAST_CONTRAST = 1.2  # the brighter grey over the darker
 _UNDER_SKIN = (3, 7)  # from and to this depth, in pixels
 _SKIN_REACH = 0.15  # of the window: the coils shade fat near the organ as they would shade it in the organ's place
 
@@ -48,12 +48,9 @@ def _small_class(label: Tensor) -> Tensor:
 
 
 def _texture(image: Tensor) -> Tensor:
-    """Fat is anything from smooth to mottled by vessels, or striped by the ghosts of breathing."""
-    ripples = torch.ones_like(image[:, :1])
-    for knots in ((8, 8), (30, 30), (80, 80), (12, 80), (80, 12)):
-        field = F.interpolate(uniform(image, -1, 1, 1, *knots), size=image.shape[2:], mode="bilinear")
-        ripples = ripples + field * 0.3 * uniform(image, 0, 1) ** 2
-    return uniform(image, 0.8, 1.25) * ripples
+    """Faint, or a network would know drawn fat by its texture instead of its grey."""
+    fields = (smooth_field(image, image.shape[2:], knots=knots) * uniform(image, 0, 0.1) for knots in (8, 30, 80))
+    return uniform(image, 0.85, 1.25) * sum(fields, torch.ones_like(image))
 
 
 class RandFatd(Transform):
@@ -62,7 +59,7 @@ class RandFatd(Transform):
     It takes body-scaled slices, before any change of contrast.
     """
 
-    def __init__(self, *, prob: float = 0.6, vanish: float = 0.55) -> None:
+    def __init__(self, *, prob: float = 0.6, vanish: float = 0.45) -> None:
         if not (0 <= prob <= 1 and 0 <= vanish <= 1):
             raise ValueError(f"prob and vanish must be from 0 to 1, not {prob} and {vanish}.")
         self.prob, self.vanish = prob, vanish
@@ -79,7 +76,8 @@ class RandFatd(Transform):
         distance = (places - centre).square().sum(1, keepdim=True).sqrt()
         fat = _weighted_mean(image, skin * (-distance / _SKIN_REACH).exp())
         # Fat that looks like the organ would teach the network to doubt the organ.
-        greys = fat[:, :1], _weighted_mean(image[:, :1], organ[:, :1])
+        own = _weighted_mean(image, organ[:, :1])
+        greys = fat[:, :1], own[:, :1]
         distinct = torch.maximum(*greys) > _LEAST_CONTRAST * torch.minimum(*greys)
         organ = organ * (chance(image, self.prob) & distinct & (skin.sum(_PIXELS, keepdim=True) > image.shape[2]))
 
@@ -88,7 +86,11 @@ class RandFatd(Transform):
         grid = (centre + (places - centre) * uniform(image, 1.1, 2.2)).permute(0, 2, 3, 1)
         shrunk, remains = (F.grid_sample(maps, grid, align_corners=True) for maps in (image, organ))
         remains = remains * organ * ~chance(image, self.vanish)
-        inside = torch.lerp(fat * _texture(image), shrunk, _softened(remains).repeat_interleave(channels, dim=1))
+        # Some vanished organs keep their texture and outline, so that nothing but their grey tells.
+        regreyed = chance(image, 0.35) & (remains.sum((1, 2, 3), keepdim=True) == 0)
+        vacated = torch.where(regreyed, _softened(organ), vacated)
+        filling = torch.where(regreyed, fat + (image - own) * uniform(image, 0.3, 1), fat * _texture(image))
+        inside = torch.lerp(filling.clamp(min=0), shrunk, _softened(remains).repeat_interleave(channels, dim=1))
         return {
             "image": torch.lerp(image, inside, vacated.repeat_interleave(channels, dim=1)),
             "label": label * (organ - remains < 0.5),
