@@ -47,6 +47,14 @@ FINISH = {
     "loss::alpha": 0.62,  # drawn fat makes outlines too tight, and this weighs organs above the background
     "plan_overrides": {"spacing": [2.0, 2.0], "blend_mm": 6.0},
 }
+# MEDU-Net+ comes to rely on the skin to tell fat, so it ends with windows that often lack it.
+TIGHT_VIEWS = FINISH | {
+    "seed": 3,
+    "epochs": 2,
+    "learning_rate": 0.002,
+    "fat_prob": 0.35,
+    "train::preprocessing::transforms::9::prob": 0.6,
+}
 STORED = Path(__file__).parents[1] / "tests/bundle/stored"
 CAPTION = (
     "These weights on a slice from another scanner and sequence. The slice is pydicom's overlay example, "
@@ -56,6 +64,16 @@ CAPTION = (
 
 def trained(chaos: Path, root: Path, bundle: str | Path, **options: object) -> Path:
     return root if RunFolder(root).finished else medunet_monai.train(chaos, root, bundle, **options)
+
+
+def with_tight_views(chaos: Path, before: Path, fold: int | str) -> Path:
+    """The mean of the weights before and after that run, which alone would unlearn some of the fat."""
+    after, root = trained(chaos, Path(f"{before}_tight"), before, fold=fold, **TIGHT_VIEWS), Path(f"{before}_mean")
+    first, second = read_weights(before), read_weights(after)
+    weights = {key: ((first[key].float() + value.float()) / 2).to(value.dtype) for key, value in second.items()}
+    recipe, metadata = read_json(after / "train.json"), read_metadata(after)
+    write_bundle(root, recipe=recipe, plan=load_plan(after), metadata=metadata, weights=weights)
+    return root
 
 
 def scores_on_fold_0(chaos: Path, bundle: Path) -> dict[str, Any]:
@@ -77,8 +95,8 @@ def ship(name: str, chaos: Path, scored: Path, earlier: Sequence[Path], final: P
     )
     metadata["validation"] = scores_on_fold_0(chaos, scored) | {"split": origin}
     metadata["training"]["started_from"] = (
-        f"{steps} steps of {FIRST['batch_size']} windows from random weights. The project's "
-        "scripts/ship_weights.py has the options of each run"
+        f"{steps} earlier steps from random weights. The project's "
+        "scripts/ship_weights.py has the options of each run, and any averaging of weights"
     )
     metadata["example"] = {"caption": CAPTION}
     recipe = template("train") | {"network_def": read_json(final / "train.json")["network_def"]}
@@ -99,4 +117,8 @@ if __name__ == "__main__":
         second = trained(chaos, work / f"{name}_all", first, fold="all", epochs=epochs[1], **SECOND)
         scored = trained(chaos, work / f"{name}_scored", first, fold=0, epochs=epochs[2], **FINISH)
         final = trained(chaos, work / f"{name}_final", second, fold="all", epochs=epochs[2], **FINISH)
-        ship(name, chaos, scored, (first, second), final)
+        earlier = [first, second]
+        if name == "medu_net":
+            earlier.append(final)
+            scored, final = with_tight_views(chaos, scored, 0), with_tight_views(chaos, final, "all")
+        ship(name, chaos, scored, earlier, final)
