@@ -89,14 +89,14 @@ def ship(name: str, chaos: Path, scored: Path, earlier: Sequence[Path], final: P
     root, held_out, metadata = shipped_folder(name), read_metadata(scored), read_metadata(final)
     patients, steps = held_out["training"]["patients"], sum(read_metadata(run)["training"]["steps"] for run in earlier)
     origin = (
-        f"{held_out['validation']['split']} The figures are from weights that were trained in the same way on the other "
+        f"{held_out['validation']['split']} The figures are from weights trained in the same way on the other "
         f"{patients} patients. The weights here learned from all {metadata['training']['patients']}. The recipe was "
         "chosen on this fold, which may flatter the figures."
     )
     metadata["validation"] = scores_on_fold_0(chaos, scored) | {"split": origin}
     metadata["training"]["started_from"] = (
         f"{steps} earlier steps from random weights. The project's "
-        "scripts/ship_weights.py has the options of each run, and any averaging of weights"
+        "script for its shipped weights has the options of each run, and any averaging of weights"
     )
     metadata["example"] = {"caption": CAPTION}
     recipe = template("train") | {"network_def": read_json(final / "train.json")["network_def"]}
