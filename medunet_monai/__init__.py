@@ -24,6 +24,7 @@ COMPONENTS = {
     "RandWindowd": "transforms.augment_space",
     "RandFieldOfViewd": "transforms.augment_space",
     "RandFatd": "transforms.augment_fat",
+    "RandCystd": "transforms.augment_cysts",
     "RandIntensityCurved": "transforms.augment_contrast",
     "RandTissueIntensityd": "transforms.augment_contrast",
     "RandConvolutiond": "transforms.augment_contrast",

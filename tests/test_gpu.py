@@ -1,10 +1,12 @@
 import copy
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 
 import medunet_monai as medunet
+from medunet_monai.bundle.workflow import open_config
 from medunet_monai.datasets.phantom import phantom
 from medunet_monai.inference.engines import TorchEngine
 from tests.helpers import dice, greys_plan, tensor
@@ -48,6 +50,27 @@ def test_cuda_graphs_give_the_gradients_and_statistics_of_plain_steps():
     assert (graphed - plain).norm() < 0.05 * plain.norm()
     for a, b in zip(networks[0].buffers(), networks[1].buffers(), strict=True):
         torch.testing.assert_close(a, b, atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_cuda_graphs_give_the_batches_of_plain_augmentation(foreign, tmp_path):
+    options = {"output_dir": tmp_path / "run", "batch_size": 8, "fat_prob": 0.5, "cyst_prob": 0.5}
+    if foreign:
+        options["train::preprocessing::transforms::2"] = {
+            "_target_": "RandShiftIntensityd",
+            "keys": "image",
+            "offsets": 1,
+            "prob": 1,
+        }
+    batches, runs = open_config("mu_net", "train", options=options).get_parsed_content("train::dataset"), []
+    assert batches.cuda_graphs != foreign
+    for graphs in (batches.cuda_graphs, False):
+        batches.cuda_graphs, batches.step = graphs, 0
+        runs.append(list(islice(batches, 3)))
+    for fast, plain in zip(*runs, strict=True):
+        assert (fast["label"] == plain["label"]).float().mean() > 0.999
+        assert (fast["image"] - plain["image"]).abs().mean() < 1e-3
+    assert (runs[0][0]["image"] - runs[0][1]["image"]).abs().mean() > 0.01
 
 
 def test_muon_steps_alike_with_and_without_a_cuda_graph():

@@ -1,7 +1,7 @@
 """An endless stream of augmented batches. Each depends only on the seed, the rank and its step."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from medunet_monai.datasets.records import Case
 from medunet_monai.hardware import choose_device, join_ranks
 from medunet_monai.plan import Plan
 from medunet_monai.training.slice_cache import Stack, cache_slices
-from medunet_monai.transforms.random_batch import Batch
+from medunet_monai.transforms.random_batch import Batch, BatchTransform
 from medunet_monai.transforms.slices import with_neighbours
 
 MAX_EPOCH_STEPS = 500
@@ -23,10 +23,26 @@ _REACH = 1.4  # how far a turned and zoomed window reaches, in diagonals
 _OVERHANG = 0.12  # how far a window may leave the slice, in windows
 
 
+def _as_cuda_graph(transform: Compose, inputs: Batch) -> Callable[[Batch], Batch]:
+    """Each replay draws from the generator's state at that time, as a plain call would."""
+    transform(inputs)  # cuDNN cannot start up during a capture
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+        outputs = transform(inputs)
+
+    def replay(batch: Batch) -> Batch:
+        for key, buffer in inputs.items():
+            buffer.copy_(batch[key])
+        graph.replay()
+        return {key: buffer.clone() for key, buffer in outputs.items()}
+
+    return replay
+
+
 class SliceBatches(IterableDataset):
     """Cuts a canvas around a random spot for each sample; `transform` makes the window from it.
 
     A share `foreground` of the spots lie in a random foreground class, so that small ones are seen.
+    `cuda_graphs` replays the transforms in one launch if all are ours: a graph would freeze another's draws.
     """
 
     def __init__(
@@ -40,9 +56,12 @@ class SliceBatches(IterableDataset):
         device: str | torch.device = "auto",
         seed: int = 0,
         foreground: float = 0.33,
+        cuda_graphs: bool = False,
     ) -> None:
         self.data, self.plan, self.transform, self.batch_size = data, plan, transform, batch_size
         self.device, self.seed, self.foreground = choose_device(device), seed, foreground
+        replayable = all(isinstance(step, BatchTransform) for step in transform.transforms)
+        self.cuda_graphs = cuda_graphs and replayable and self.device.type == "cuda"
         self.rank, ranks = join_ranks()
         self.step = 0
         cases = tqdm(data, "Slicing", unit="case", delay=3, leave=False)
@@ -59,13 +78,16 @@ class SliceBatches(IterableDataset):
         self.step = state["step"]
 
     def __iter__(self) -> Iterator[Batch]:
+        augment: Callable[[Batch], Batch] = self.transform
+        if self.cuda_graphs:
+            augment = _as_cuda_graph(self.transform, self._canvases(np.random.default_rng(0)))
         while True:
             generator = np.random.default_rng([self.seed, self.rank, self.step])
             self.step += 1
             # This also seeds a network's dropout, so a resumed run has no other random state to restore.
             torch.manual_seed(int(generator.integers(2**63)))
             self.transform.set_random_state(seed=int(generator.integers(2**32)))
-            batch = self.transform(self._canvases(generator))
+            batch = augment(self._canvases(generator))
             yield {"image": batch["image"], "label": batch["label"][:, :1]}
 
     def _canvases(self, generator: np.random.Generator) -> Batch:

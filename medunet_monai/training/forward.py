@@ -68,7 +68,8 @@ class TrainingInferer(Inferer):
         if self.device.type == "cpu":
             reuse_freed_memory()
         if self.compile:
-            module.forward = torch.compile(module.forward, dynamic=False)
+            # Timing several variants of each of hundreds of small kernels would add minutes.
+            module.forward = torch.compile(module.forward, dynamic=False, options={"triton.autotune_pointwise": False})
         if self.cuda_graphs:
             # Capturing happens on a stream of its own, as it must.
             torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)

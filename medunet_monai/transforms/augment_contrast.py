@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from medunet_monai.transforms.intensity import AIR, BRIGHTEST
+from medunet_monai.transforms.painting import CLASSES, softened
 from medunet_monai.transforms.random_batch import RandomIntensity, chance, log_uniform, smooth_field, uniform
-
-_TISSUES = 256  # classes past this many share their draws
 
 
 def _tissue(image: Tensor) -> Tensor:
@@ -59,12 +58,12 @@ class RandTissueIntensityd(RandomIntensity):
     def change(self, image: Tensor, label: Tensor) -> Tensor:
         def painted(per_class: Tensor) -> Tensor:
             # Soft edges, or the outline itself would give the answer away.
-            sharp = per_class.gather(1, label.flatten(1) % _TISSUES).view(label.shape)
-            return F.avg_pool2d(sharp, 3, 1, 1, count_include_pad=False).repeat_interleave(channels, dim=1)
+            sharp = per_class.gather(1, label.flatten(1) % CLASSES).view(label.shape)
+            return softened(sharp).repeat_interleave(channels, dim=1)
 
         channels = image.shape[1] // label.shape[1]
-        gains = log_uniform(image, self.gain, _TISSUES)
-        shifts = uniform(image, -self.shift, self.shift, _TISSUES).clamp(min=0)
+        gains = log_uniform(image, self.gain, CLASSES)
+        shifts = uniform(image, -self.shift, self.shift, CLASSES).clamp(min=0)
         shifts[:, 0] = 0
         return (image * painted(gains) + painted(shifts) * _tissue(image)).clamp(max=BRIGHTEST)
 

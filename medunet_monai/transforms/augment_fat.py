@@ -1,50 +1,29 @@
 """More fat than the training patients have, so that a network does not take fat in an organ's place for the organ."""
 
 import torch
-from monai.transforms import Transform
 from torch import Tensor
 from torch.nn import functional as F
 
 from medunet_monai.transforms.intensity import AIR
-from medunet_monai.transforms.random_batch import Batch, chance, smooth_field, uniform
+from medunet_monai.transforms.painting import PIXELS, random_class, softened, weighted_mean
+from medunet_monai.transforms.random_batch import Batch, BatchTransform, chance, check_prob, smooth_field, uniform
 
-_PIXELS = (2, 3)
-_CLASSES = 256  # classes past this many share their draws
 _LARGEST_ORGAN = 0.08  # of the window: more than a spleen's slice, and less than most of a liver's
 _LEAST_CONTRAST = 1.2  # the brighter grey over the darker
 _UNDER_SKIN = (3, 7)  # from and to this depth, in pixels
 _SKIN_REACH = 0.15  # of the window: the coils shade fat near the organ as they would shade it in the organ's place
 
 
-def _softened(mask: Tensor) -> Tensor:
-    return F.avg_pool2d(mask, 3, 1, 1, count_include_pad=False)
-
-
-def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum(_PIXELS, keepdim=True) / (weights.sum(_PIXELS, keepdim=True) + 1e-12)
-
-
 def _under_skin(image: Tensor) -> Tensor:
     """A band that follows the body's outline. The window's edge is not skin."""
     tissue = (image[:, :1] > AIR / 2).float()
     depths = []
-    for axis in _PIXELS:
+    for axis in PIXELS:
         passed = tissue.cumsum(axis)
         left = passed.narrow(axis, -1, 1) - passed + 1
         depths += [passed + 1e3 * tissue.narrow(axis, 0, 1), left + 1e3 * tissue.narrow(axis, -1, 1)]
     depth = torch.stack(depths).amin(0)
     return tissue * (depth > _UNDER_SKIN[0]) * (depth <= _UNDER_SKIN[1])
-
-
-def _small_class(label: Tensor) -> Tensor:
-    """For each slice one of its small classes, whatever its size among them, or 0 where there is none."""
-    pixels = label.flatten(1)
-    bins = pixels % _CLASSES
-    tickets = uniform(label, 0.1, 1, _CLASSES)
-    areas = torch.zeros_like(tickets).scatter_add_(1, bins, torch.ones_like(bins, dtype=tickets.dtype))
-    drawn = (tickets * (areas <= _LARGEST_ORGAN * pixels.shape[1])).gather(1, bins) * (pixels > 0)
-    best, place = drawn.max(1, keepdim=True)
-    return (pixels.gather(1, place) * (best > 0))[:, :, None, None]
 
 
 def _texture(image: Tensor) -> Tensor:
@@ -53,16 +32,14 @@ def _texture(image: Tensor) -> Tensor:
     return uniform(image, 0.85, 1.25) * sum(fields, torch.ones_like(image))
 
 
-class RandFatd(Transform):
+class RandFatd(BatchTransform):
     """Shrinks a small organ, or with probability `vanish` removes it, and fills its place with the grey under the skin.
 
     It takes body-scaled slices, before any change of contrast.
     """
 
     def __init__(self, *, prob: float = 0.6, vanish: float = 0.45) -> None:
-        if not (0 <= prob <= 1 and 0 <= vanish <= 1):
-            raise ValueError(f"prob and vanish must be from 0 to 1, not {prob} and {vanish}.")
-        self.prob, self.vanish = prob, vanish
+        self.prob, self.vanish = check_prob(prob), check_prob(vanish, "vanish")
 
     def __call__(self, data: Batch) -> Batch:
         image, label = data["image"], data["label"]
@@ -70,27 +47,27 @@ class RandFatd(Transform):
         rows, columns = (torch.linspace(-1, 1, size, device=image.device) for size in image.shape[2:])
         places = torch.stack(torch.meshgrid(columns, rows, indexing="xy"))[None]
 
-        chosen, skin = _small_class(label[:, :1]), _under_skin(image)
+        chosen, skin = random_class(label[:, :1], largest=_LARGEST_ORGAN), _under_skin(image)
         organ = ((label == chosen) & (chosen > 0)).float()
-        centre = _weighted_mean(places, organ[:, :1])
+        centre = weighted_mean(places, organ[:, :1])
         distance = (places - centre).square().sum(1, keepdim=True).sqrt()
-        fat = _weighted_mean(image, skin * (-distance / _SKIN_REACH).exp())
+        fat = weighted_mean(image, skin * (-distance / _SKIN_REACH).exp())
         # Fat that looks like the organ would teach the network to doubt the organ.
-        own = _weighted_mean(image, organ[:, :1])
+        own = weighted_mean(image, organ[:, :1])
         greys = fat[:, :1], own[:, :1]
         distinct = torch.maximum(*greys) > _LEAST_CONTRAST * torch.minimum(*greys)
-        organ = organ * (chance(image, self.prob) & distinct & (skin.sum(_PIXELS, keepdim=True) > image.shape[2]))
+        organ = organ * (chance(image, self.prob) & distinct & (skin.sum(PIXELS, keepdim=True) > image.shape[2]))
 
         others = ((label > 0) & (label != chosen)).float()
-        vacated = _softened((_softened(organ) > 0).float()) * (1 - others)
+        vacated = softened((softened(organ) > 0).float()) * (1 - others)
         grid = (centre + (places - centre) * uniform(image, 1.1, 2.2)).permute(0, 2, 3, 1)
         shrunk, remains = (F.grid_sample(maps, grid, align_corners=True) for maps in (image, organ))
         remains = remains * organ * ~chance(image, self.vanish)
         # Some vanished organs keep their texture and outline, so that nothing but their grey tells.
         regreyed = chance(image, 0.35) & (remains.sum((1, 2, 3), keepdim=True) == 0)
-        vacated = torch.where(regreyed, _softened(organ), vacated)
+        vacated = torch.where(regreyed, softened(organ), vacated)
         filling = torch.where(regreyed, fat + (image - own) * uniform(image, 0.3, 1), fat * _texture(image))
-        inside = torch.lerp(filling.clamp(min=0), shrunk, _softened(remains).repeat_interleave(channels, dim=1))
+        inside = torch.lerp(filling.clamp(min=0), shrunk, softened(remains).repeat_interleave(channels, dim=1))
         return {
             "image": torch.lerp(image, inside, vacated.repeat_interleave(channels, dim=1)),
             "label": label * (organ - remains < 0.5),

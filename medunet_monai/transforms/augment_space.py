@@ -3,15 +3,14 @@
 import math
 
 import torch
-from monai.transforms import Transform
 from torch import Tensor
 from torch.nn import functional as F
 
 from medunet_monai.plan import Plan
-from medunet_monai.transforms.random_batch import Batch, chance, log_uniform, smooth_field, uniform
+from medunet_monai.transforms.random_batch import Batch, BatchTransform, chance, log_uniform, smooth_field, uniform
 
 
-class RandWindowd(Transform):
+class RandWindowd(BatchTransform):
     """Takes the plan's window around each sample's "centre": turned, zoomed, stretched and warped in one resampling.
 
     It mirrors only the axes in `plan.flips`. Where both may be mirrored, it also turns by any quarter.
@@ -65,7 +64,7 @@ class RandWindowd(Transform):
         return cos * along[0] - sin * along[1], sin * along[0] + cos * along[1]
 
 
-class RandFieldOfViewd(Transform):
+class RandFieldOfViewd(BatchTransform):
     """Blanks up to `most` of the window from each side, as a tight field of view does."""
 
     def __init__(self, *, prob: float = 0.25, most: float = 0.35) -> None:

@@ -33,13 +33,21 @@ def smooth_field(like: Tensor, size: tuple[int, ...], *, knots: int, channels: i
     return F.interpolate(uniform(like, -1, 1, channels, knots, knots), size=size, mode="bicubic", align_corners=True)
 
 
-class RandomIntensity(Transform):
+def check_prob(value: float, name: str = "prob") -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, not {value}.")
+    return value
+
+
+class BatchTransform(Transform):
+    """On a GPU it launches the same kernels for every batch, so a CUDA graph can replay it."""
+
+
+class RandomIntensity(BatchTransform):
     """Changes the images of a share `prob` of the samples."""
 
     def __init__(self, *, prob: float) -> None:
-        if not 0 <= prob <= 1:
-            raise ValueError(f"prob must be from 0 to 1, not {prob}.")
-        self.prob = prob
+        self.prob = check_prob(prob)
 
     def change(self, image: Tensor, label: Tensor) -> Tensor:
         raise NotImplementedError
