@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from medunet_monai import RandFatd
+from medunet_monai import RandCystd, RandFatd
 
 
 def abdomen(fat, depth=1):
@@ -41,4 +41,43 @@ def test_slices_stay_as_they_are_where_fat_cannot_be_drawn(case):
     batch["label"] = batch["label"] * (case not in ("no organ", "only air"))
     batch["image"] = batch["image"] * (case != "only air")
     result = RandFatd(prob=float(case != "never"))(batch)
+    assert all(torch.equal(result[key], batch[key]) for key in batch)
+
+
+def with_cysts(batch, prob=1):
+    result = RandCystd(prob=prob)(batch)
+    return result, (result["image"] - batch["image"]).abs() > 1e-6
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_labels_are_only_lost_and_only_under_a_cyst(depth):
+    batch = abdomen(1.0, depth)
+    result, changed = with_cysts(batch)
+    lost = result["label"] != batch["label"]
+    assert changed.flatten(1).any(1).all()
+    assert lost.any() and (lost <= changed).all() and not result["label"][lost].any()
+
+
+def test_an_enclosed_cyst_keeps_its_organs_label_and_one_on_the_edge_does_not():
+    batch = abdomen(1.0)
+    result, changed = with_cysts(batch)
+    inside = (changed & (batch["label"] > 0)).sum((1, 2, 3)) / changed.sum((1, 2, 3))
+    kept = (result["label"] == batch["label"]).flatten(1).all(1)
+    assert kept[inside == 1].tolist() == [True] * int((inside == 1).sum()) != []
+    on_edge = (inside > 0.3) & (inside < 0.6)
+    assert on_edge.any() and not kept[on_edge].any()
+
+
+def test_cysts_are_darker_or_brighter_than_their_organ():
+    batch = abdomen(1.0)
+    shifts = ((with_cysts(batch)[0]["image"] - batch["image"]) * (batch["label"] > 0)).flatten(1)
+    assert 16 < (shifts.amax(1) > 0.08).sum() < 48
+    assert 16 < (shifts.amin(1) < -0.08).sum() < 48
+
+
+@pytest.mark.parametrize("case", ["never", "no organ", "only air"])
+def test_slices_stay_as_they_are_where_no_cyst_can_be_drawn(case):
+    batch = abdomen(1.0)
+    batch = {"label": batch["label"] * (case != "no organ"), "image": batch["image"] * (case != "only air")}
+    result, _ = with_cysts(batch, prob=float(case != "never"))
     assert all(torch.equal(result[key], batch[key]) for key in batch)
