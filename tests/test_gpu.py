@@ -56,7 +56,7 @@ def test_cuda_graphs_give_the_gradients_and_statistics_of_plain_steps():
 def test_cuda_graphs_give_the_batches_of_plain_augmentation(foreign, tmp_path):
     options = {"output_dir": tmp_path / "run", "batch_size": 8, "fat_prob": 0.5, "cyst_prob": 0.5}
     if foreign:
-        options["train::preprocessing::transforms::2"] = {
+        options["train::preprocessing::transforms::9"] = {
             "_target_": "RandShiftIntensityd",
             "keys": "image",
             "offsets": 1,

@@ -21,7 +21,10 @@ class TorchEngine:
     """Runs in batches that suit the device, and halves them whenever its memory runs out."""
 
     def __init__(self, network: nn.Module, device: torch.device, precision: str) -> None:
-        self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(device)
+        # Converting again would copy some kernels, and a training run's CUDA graph would go on reading the old ones.
+        if not all(p.is_contiguous(memory_format=torch.channels_last) for p in network.parameters() if p.ndim == 4):
+            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.device, self.precision = device, precision
         self.batch_pixels = _CPU_BATCH_PIXELS if device.type == "cpu" else _GPU_BATCH_PIXELS
 

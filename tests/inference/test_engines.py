@@ -66,3 +66,11 @@ def test_batches_shrink_when_memory_runs_out():
 
     windows = torch.rand(9, 1, 16, 16)
     torch.testing.assert_close(TorchEngine(Cramped(), CPU, "fp32")(windows), Greys()(windows))
+
+
+@pytest.mark.parametrize("kind", [medunet.MUNet, medunet.MEDUNetPlus])
+def test_validation_leaves_the_weights_where_a_training_runs_cuda_graph_reads_them(kind):
+    network = kind(1, 2, features=(8, 8, 8, 8, 8)).to(memory_format=torch.channels_last)
+    before = [tensor.data for tensor in network.state_dict().values()]
+    TorchEngine(network, CPU, "auto")
+    assert [tensor.data_ptr() for tensor in network.state_dict().values()] == [tensor.data_ptr() for tensor in before]
