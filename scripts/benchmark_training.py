@@ -32,6 +32,8 @@ from medunet_monai.evaluation.tables import markdown_table
 
 _KEYS = ("image", "label")
 _TURNS = 7
+# Workers would inherit this process's `spawn`, and import MONAI one after the other.
+_WORKERS: dict[str, Any] = {"num_workers": 8, "multiprocessing_context": "fork"}
 
 
 def take_turns(trainer: Engine, batch_size: int, parent: Connection) -> None:
@@ -87,7 +89,7 @@ def stock_trainer(part: Any) -> Engine:
         dataset,
         batch_size=part("windows_per_batch"),
         sampler=RandomSampler(dataset, num_samples=10**6),
-        num_workers=8 if device.type == "cuda" else 0,
+        **(_WORKERS if device.type == "cuda" else {}),
     )
     optimizer = torch.optim.AdamW(network.parameters())
     return SupervisedTrainer(device, 1, loader, network, optimizer, part("loss"), decollate=False)

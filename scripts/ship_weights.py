@@ -2,9 +2,9 @@
 
     python scripts/ship_weights.py CHAOS WORK_DIR
 
-Each network trains on fold 0 and then goes on with all patients. Both of those weights get the same finishing run, with
-drawn fat: fold 0's give the card's figures, and the others ship. Finished runs in WORK_DIR are kept, and a stopped one
-resumes.
+Each network trains twice on fold 0, and then goes on with all patients. Fold 0's weights and the latter get the same
+finishing run: the first give the card's figures, and the second ship. Finished runs in WORK_DIR are kept, and a stopped
+one resumes. All but the finishing runs need a GPU to end within a day.
 """
 
 import sys
@@ -30,31 +30,35 @@ from medunet_monai.io.read import read_scan
 from medunet_monai.reports.preview import write_preview
 from medunet_monai.training.folder import RunFolder
 
-EPOCHS = {"mu_net": (36, 21, 7), "medu_net": (34, 22, 4)}  # on fold 0, on all patients, and to finish
-FIRST = {"batch_size": 17, "contrast_prob": 0.65, "texture_prob": 0.25, "plan_overrides": {"spacing": [2.0, 2.0]}}
-SECOND = FIRST | {"finetune": True, "seed": 1, "learning_rate": 0.006}
-FINISH = {
-    "finetune": True,
-    "seed": 2,
-    "batch_size": 8,
-    "learning_rate": 0.004,
-    "fat_prob": 0.6,
-    "contrast_prob": 0.4,
-    "texture_prob": 0.12,
-    # RandTissueIntensityd can make an organ as grey as fat, which unteaches RandFatd's lesson.
-    "train::preprocessing::transforms::3::prob": 0.12,
+EPOCHS = {
+    "mu_net": {"first": 73, "fold0": 187, "all": 154, "scored": 5, "final": 4},
+    "medu_net": {"first": 112, "fold0": 50, "all": 111, "scored": 4, "final": 3},
+}
+_TRANSFORM = "train::preprocessing::transforms::"
+RECIPE = {
+    "batch_size": 48,
+    "fat_prob": 0.7,
+    "cyst_prob": 0.2,
+    "contrast_prob": 0.5,
+    "texture_prob": 0.15,
+    _TRANSFORM + "0::elastic": 0.05,
+    _TRANSFORM + "1::decoy": 0,
+    _TRANSFORM + "4::prob": 0.15,  # RandTissueIntensityd can make an organ as grey as fat, which undoes RandFatd
+    _TRANSFORM + "10::prob": 0.4,  # tight fields of view, or a network relies on the skin to tell fat
     "loss::min_share": 0.03,
-    "loss::alpha": 0.62,  # drawn fat makes outlines too tight, and this weighs organs above the background
+    "loss::alpha": 0.55,  # drawn fat makes outlines too tight, and this weighs organs above the background
+    "optimizer::weight_decay": 0.05,
     "plan_overrides": {"spacing": [2.0, 2.0], "blend_mm": 6.0},
 }
-# MEDU-Net+ comes to rely on the skin to tell fat, so it ends with windows that often lack it.
-TIGHT_VIEWS = FINISH | {
-    "seed": 3,
-    "epochs": 2,
-    "learning_rate": 0.002,
-    "fat_prob": 0.35,
-    "train::preprocessing::transforms::9::prob": 0.6,
-}
+FINISH = {"seed": 3, "batch_size": 16, "learning_rate": 0.0015, "fat_prob": 0.6, _TRANSFORM + "1::decoy": 0.35}
+# Each run's name, the run that it starts from, and what it changes in the recipe.
+RUNS = (
+    ("first", None, {"fold": 0}),
+    ("fold0", "first", {"fold": 0, "seed": 1}),
+    ("all", "fold0", {"fold": "all", "seed": 2, "learning_rate": 0.006}),
+    ("scored", "fold0", {"fold": 0, **FINISH}),
+    ("final", "all", {"fold": "all", **FINISH}),
+)
 STORED = Path(__file__).parents[1] / "tests/bundle/stored"
 CAPTION = (
     "These weights on a slice from another scanner and sequence. The slice is pydicom's overlay example, "
@@ -62,18 +66,13 @@ CAPTION = (
 )
 
 
-def trained(chaos: Path, root: Path, bundle: str | Path, **options: object) -> Path:
-    return root if RunFolder(root).finished else medunet_monai.train(chaos, root, bundle, **options)
-
-
-def with_tight_views(chaos: Path, before: Path, fold: int | str) -> Path:
-    """The mean of the weights before and after that run, which alone would unlearn some of the fat."""
-    after, root = trained(chaos, Path(f"{before}_tight"), before, fold=fold, **TIGHT_VIEWS), Path(f"{before}_mean")
-    first, second = read_weights(before), read_weights(after)
-    weights = {key: ((first[key].float() + value.float()) / 2).to(value.dtype) for key, value in second.items()}
-    recipe, metadata = read_json(after / "train.json"), read_metadata(after)
-    write_bundle(root, recipe=recipe, plan=load_plan(after), metadata=metadata, weights=weights)
-    return root
+def train_all(name: str, chaos: Path, work: Path) -> dict[str, Path]:
+    roots = {run: work / f"{name}_{run}" for run, _, _ in RUNS}
+    for run, start, changes in RUNS:
+        if not RunFolder(roots[run]).finished:
+            options = RECIPE | changes | {"epochs": EPOCHS[name][run], "finetune": start is not None}
+            medunet_monai.train(chaos, roots[run], roots[start] if start else name, **options)
+    return roots
 
 
 def scores_on_fold_0(chaos: Path, bundle: Path) -> dict[str, Any]:
@@ -89,14 +88,14 @@ def ship(name: str, chaos: Path, scored: Path, earlier: Sequence[Path], final: P
     root, held_out, metadata = shipped_folder(name), read_metadata(scored), read_metadata(final)
     patients, steps = held_out["training"]["patients"], sum(read_metadata(run)["training"]["steps"] for run in earlier)
     origin = (
-        f"{held_out['validation']['split']} The figures are from weights trained in the same way on the other "
-        f"{patients} patients. The weights here learned from all {metadata['training']['patients']}. The recipe was "
+        f"The split is fold 0 of 5. The figures are from weights that learned only from the other {patients} patients. "
+        f"The weights here went on from those to learn from all {metadata['training']['patients']}. The recipe was "
         "chosen on this fold, which may flatter the figures."
     )
     metadata["validation"] = scores_on_fold_0(chaos, scored) | {"split": origin}
     metadata["training"]["started_from"] = (
-        f"{steps} earlier steps from random weights. The project's "
-        "script for its shipped weights has the options of each run, and any averaging of weights"
+        f"{steps} earlier steps of {RECIPE['batch_size']} windows on a GPU, from random weights. The project's "
+        "script for its shipped weights has the options of each run"
     )
     metadata["example"] = {"caption": CAPTION}
     recipe = template("train") | {"network_def": read_json(final / "train.json")["network_def"]}
@@ -112,13 +111,5 @@ def ship(name: str, chaos: Path, scored: Path, earlier: Sequence[Path], final: P
 if __name__ == "__main__":
     chaos, work = map(Path, sys.argv[1:])
     for name in SHIPPED:
-        epochs = EPOCHS[name]
-        first = trained(chaos, work / f"{name}_fold0", name, fold=0, epochs=epochs[0], **FIRST)
-        second = trained(chaos, work / f"{name}_all", first, fold="all", epochs=epochs[1], **SECOND)
-        scored = trained(chaos, work / f"{name}_scored", first, fold=0, epochs=epochs[2], **FINISH)
-        final = trained(chaos, work / f"{name}_final", second, fold="all", epochs=epochs[2], **FINISH)
-        earlier = [first, second]
-        if name == "medu_net":
-            earlier.append(final)
-            scored, final = with_tight_views(chaos, scored, 0), with_tight_views(chaos, final, "all")
-        ship(name, chaos, scored, earlier, final)
+        runs = train_all(name, chaos, work)
+        ship(name, chaos, runs["scored"], [runs["first"], runs["fold0"], runs["all"]], runs["final"])

@@ -10,6 +10,7 @@ from medunet_monai.transforms.random_batch import Batch, BatchTransform, chance,
 
 _LARGEST_ORGAN = 0.08  # of the window: more than a spleen's slice, and less than most of a liver's
 _LEAST_CONTRAST = 1.2  # the brighter grey over the darker
+_TEXTURE_KNOTS = (8, 30, 80)
 _UNDER_SKIN = (3, 7)  # from and to this depth, in pixels
 _SKIN_REACH = 0.15  # of the window: the coils shade fat near the organ as they would shade it in the organ's place
 
@@ -27,22 +28,34 @@ def _under_skin(image: Tensor) -> Tensor:
 
 
 def _texture(image: Tensor) -> Tensor:
-    """Faint, or a network would know drawn fat by its texture instead of its grey."""
-    fields = (smooth_field(image, image.shape[2:], knots=knots) * uniform(image, 0, 0.1) for knots in (8, 30, 80))
+    fields = (smooth_field(image, image.shape[2:], knots=knots) * uniform(image, 0, 0.1) for knots in _TEXTURE_KNOTS)
     return uniform(image, 0.85, 1.25) * sum(fields, torch.ones_like(image))
+
+
+def _with_decoys(image: Tensor, label: Tensor, prob: float) -> Tensor:
+    """Organs as even, and slices as grainy, as drawn fat. Without them a network takes that texture for fat."""
+    organ = ((label == random_class(label[:, :1])) & (label > 0)).float()
+    evened = softened(organ) * uniform(image, 0.4, 1.3).clamp(max=1) * chance(image, prob)
+    filling = weighted_mean(image, organ[:, :1]) * _texture(image)
+    image = torch.lerp(image, filling, evened.repeat_interleave(image.shape[1] // label.shape[1], dim=1))
+    grain = smooth_field(image, image.shape[2:], knots=_TEXTURE_KNOTS[-1]) * uniform(image, 0, 0.15)
+    return image * (1 + grain * chance(image, prob))
 
 
 class RandFatd(BatchTransform):
     """Shrinks a small organ, or with probability `vanish` removes it, and fills its place with the grey under the skin.
 
-    It takes body-scaled slices, before any change of contrast.
+    A share `decoy` of the slices get fat's texture elsewhere, and keep their labels. It takes body-scaled slices,
+    before any change of contrast.
     """
 
-    def __init__(self, *, prob: float = 0.6, vanish: float = 0.45) -> None:
+    def __init__(self, *, prob: float = 0.6, vanish: float = 0.45, decoy: float = 0.35) -> None:
         self.prob, self.vanish = check_prob(prob), check_prob(vanish, "vanish")
+        self.decoy = check_prob(decoy, "decoy")
 
     def __call__(self, data: Batch) -> Batch:
-        image, label = data["image"], data["label"]
+        label = data["label"]
+        image = _with_decoys(data["image"], label, self.decoy)
         channels = image.shape[1] // label.shape[1]
         rows, columns = (torch.linspace(-1, 1, size, device=image.device) for size in image.shape[2:])
         places = torch.stack(torch.meshgrid(columns, rows, indexing="xy"))[None]

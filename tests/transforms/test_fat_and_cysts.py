@@ -17,7 +17,7 @@ def abdomen(fat, depth=1):
 @pytest.mark.parametrize("depth", [1, 3])
 def test_a_removed_organ_leaves_the_grey_under_the_skin_and_no_label(fat, depth):
     batch = abdomen(fat, depth)
-    result = RandFatd(prob=1, vanish=1)(batch)
+    result = RandFatd(prob=1, vanish=1, decoy=0)(batch)
     assert torch.equal(result["label"], batch["label"] * (batch["label"] == 1))
     assert result["image"][batch["label"] == 2].mean() == pytest.approx(fat, rel=0.1)
     assert torch.equal(result["image"][..., :52, :], batch["image"][..., :52, :])
@@ -25,7 +25,7 @@ def test_a_removed_organ_leaves_the_grey_under_the_skin_and_no_label(fat, depth)
 
 def test_a_shrunk_organ_keeps_its_label_on_its_own_grey():
     batch = abdomen(1.0)
-    result = RandFatd(prob=1, vanish=0)(batch)
+    result = RandFatd(prob=1, vanish=0, decoy=0)(batch)
     left = result["label"] == 2
     assert (left <= (batch["label"] == 2)).all()
     assert (left.sum((1, 2, 3)) > 50).all() and (left.sum((1, 2, 3)) < 400).all()
@@ -40,8 +40,20 @@ def test_slices_stay_as_they_are_where_fat_cannot_be_drawn(case):
         batch = {key: value[..., 8:88, 8:88] for key, value in batch.items()}
     batch["label"] = batch["label"] * (case not in ("no organ", "only air"))
     batch["image"] = batch["image"] * (case != "only air")
-    result = RandFatd(prob=float(case != "never"))(batch)
+    result = RandFatd(prob=float(case != "never"), decoy=0)(batch)
     assert all(torch.equal(result[key], batch[key]) for key in batch)
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_decoys_give_organs_fats_texture_but_keep_their_grey_and_label(depth):
+    batch = abdomen(1.0, depth)
+    striped = batch["image"] + 0.2 * (batch["label"] > 0) * (-1) ** torch.arange(96)
+    result = RandFatd(prob=0, decoy=1)(batch | {"image": striped})
+    assert torch.equal(result["label"], batch["label"])
+    insides = result["image"][..., 20:46, 20:76], result["image"][..., 56:72, 42:58]
+    assert (torch.minimum(*(inside.flatten(1).std(1) for inside in insides)) < 0.16).all()
+    assert all(inside.mean() == pytest.approx(0.5, rel=0.06) for inside in insides)
+    assert result["image"][..., 4:14, 4:92].std() > 0.02 and not result["image"][..., :4, :].any()
 
 
 def with_cysts(batch, prob=1):
