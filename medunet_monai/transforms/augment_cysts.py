@@ -23,6 +23,10 @@ _CONTRAST = (1.3, 2.6)  # the brighter grey over the darker, of the cyst and its
 _ENCLOSED = 0.8  # a cyst with more than this share inside its organ is part of the organ
 
 
+def _between(like: Tensor, low: float, high: float) -> Tensor:
+    return uniform(like, math.log(low), math.log(high)).exp()
+
+
 def _point_in(mask: Tensor, places: Tensor) -> Tensor:
     index = (mask * torch.rand_like(mask)).flatten(1).argmax(1)
     return places.flatten(2)[0].T[index][:, :, None, None]
@@ -53,15 +57,15 @@ class RandCystd(BatchTransform):
 
         chosen = random_class(label[:, :1])
         organ = ((label[:, :1] == chosen) & (chosen > 0)).float()
-        radius = uniform(image, *map(math.log, _RADII)).exp() * max(image.shape[2:])
+        radius = _between(image, *_RADII) * max(image.shape[2:])
         root = _point_in(organ, places)
         outward = F.normalize(root - weighted_mean(places, organ), dim=1)
         centre = root + outward * radius * uniform(image, 0, 1.2)
         body = F.max_pool2d((image[:, :1] > AIR).float(), 5, 1, 2)
         cyst = _blob(places - centre, radius) * body * (chance(image, self.prob) & (chosen > 0))
 
-        ratio = uniform(image, *map(math.log, _CONTRAST)) * torch.where(chance(image, 0.5), 1, -1)
-        grey = (weighted_mean(image, organ) * ratio.exp()).clamp(max=BRIGHTEST)
+        ratio = _between(image, *_CONTRAST) ** torch.where(chance(image, 0.5), 1, -1)
+        grey = (weighted_mean(image, organ) * ratio).clamp(max=BRIGHTEST)
         grain = softened(torch.randn_like(cyst)) * uniform(image, 0, 0.15)
         filling = grey * (1 + grain + smooth_field(image, image.shape[2:], knots=12) * uniform(image, 0, 0.15))
         bulges = weighted_mean(organ, cyst) < _ENCLOSED
