@@ -68,7 +68,7 @@ class TrainingInferer(Inferer):
         if self.device.type == "cpu":
             reuse_freed_memory()
         if self.compile:
-            # Timing several variants of each of hundreds of small kernels would add minutes.
+            # Timing variants of hundreds of small kernels would lengthen the wait.
             module.forward = torch.compile(module.forward, dynamic=False, options={"triton.autotune_pointwise": False})
         if self.cuda_graphs:
             # Capturing happens on a stream of its own, as it must.

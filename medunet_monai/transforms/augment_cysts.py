@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from medunet_monai.transforms.intensity import AIR, BRIGHTEST
-from medunet_monai.transforms.painting import random_class, softened, weighted_mean
+from medunet_monai.transforms.painting import PIXELS, random_organ, softened, weighted_mean
 from medunet_monai.transforms.random_batch import (
     Batch,
     BatchTransform,
@@ -55,14 +55,15 @@ class RandCystd(BatchTransform):
         rows, columns = (torch.arange(size, device=image.device, dtype=image.dtype) for size in image.shape[2:])
         places = torch.stack(torch.meshgrid(rows, columns, indexing="ij"))[None]
 
-        chosen = random_class(label[:, :1])
-        organ = ((label[:, :1] == chosen) & (chosen > 0)).float()
+        organ = random_organ(label[:, :1])
         radius = _between(image, *_RADII) * max(image.shape[2:])
         root = _point_in(organ, places)
         outward = F.normalize(root - weighted_mean(places, organ), dim=1)
         centre = root + outward * radius * uniform(image, 0, 1.2)
         body = F.max_pool2d((image[:, :1] > AIR).float(), 5, 1, 2)
-        cyst = _blob(places - centre, radius) * body * (chance(image, self.prob) & (chosen > 0))
+        cyst = (
+            _blob(places - centre, radius) * body * (chance(image, self.prob) & (organ.sum(PIXELS, keepdim=True) > 0))
+        )
 
         ratio = _between(image, *_CONTRAST) ** torch.where(chance(image, 0.5), 1, -1)
         grey = (weighted_mean(image, organ) * ratio).clamp(max=BRIGHTEST)

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from medunet_monai.transforms.intensity import AIR
-from medunet_monai.transforms.painting import PIXELS, random_class, softened, weighted_mean
+from medunet_monai.transforms.painting import PIXELS, random_organ, softened, weighted_mean
 from medunet_monai.transforms.random_batch import Batch, BatchTransform, chance, check_prob, smooth_field, uniform
 
 _LARGEST_ORGAN = 0.08  # of the window: more than a spleen's slice, and less than most of a liver's
@@ -34,7 +34,7 @@ def _texture(image: Tensor) -> Tensor:
 
 def _with_decoys(image: Tensor, label: Tensor, prob: float) -> Tensor:
     """Organs as even, and slices as grainy, as drawn fat. Without them a network takes that texture for fat."""
-    organ = ((label == random_class(label[:, :1])) & (label > 0)).float()
+    organ = random_organ(label)
     evened = softened(organ) * uniform(image, 0.4, 1.3).clamp(max=1) * chance(image, prob)
     filling = weighted_mean(image, organ[:, :1]) * _texture(image)
     image = torch.lerp(image, filling, evened.repeat_interleave(image.shape[1] // label.shape[1], dim=1))
@@ -60,8 +60,8 @@ class RandFatd(BatchTransform):
         rows, columns = (torch.linspace(-1, 1, size, device=image.device) for size in image.shape[2:])
         places = torch.stack(torch.meshgrid(columns, rows, indexing="xy"))[None]
 
-        chosen, skin = random_class(label[:, :1], largest=_LARGEST_ORGAN), _under_skin(image)
-        organ = ((label == chosen) & (chosen > 0)).float()
+        organ, skin = random_organ(label, largest=_LARGEST_ORGAN), _under_skin(image)
+        others = (label > 0) * (1 - organ)
         centre = weighted_mean(places, organ[:, :1])
         distance = (places - centre).square().sum(1, keepdim=True).sqrt()
         fat = weighted_mean(image, skin * (-distance / _SKIN_REACH).exp())
@@ -71,7 +71,6 @@ class RandFatd(BatchTransform):
         distinct = torch.maximum(*greys) > _LEAST_CONTRAST * torch.minimum(*greys)
         organ = organ * (chance(image, self.prob) & distinct & (skin.sum(PIXELS, keepdim=True) > image.shape[2]))
 
-        others = ((label > 0) & (label != chosen)).float()
         vacated = softened((softened(organ) > 0).float()) * (1 - others)
         grid = (centre + (places - centre) * uniform(image, 1.1, 2.2)).permute(0, 2, 3, 1)
         shrunk, remains = (F.grid_sample(maps, grid, align_corners=True) for maps in (image, organ))

@@ -18,12 +18,12 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum(PIXELS, keepdim=True) / (weights.sum(PIXELS, keepdim=True) + 1e-12)
 
 
-def random_class(label: Tensor, *, largest: float = 1) -> Tensor:
-    """For each slice one class that covers at most that share of it, whatever its size, or 0 where there is none."""
-    pixels = label.flatten(1)
+def random_organ(label: Tensor, *, largest: float = 1) -> Tensor:
+    """Per sample, the mask of one class that covers at most that share of the first slice. Empty if there is none."""
+    pixels = label[:, 0].flatten(1)
     bins = pixels % CLASSES
     tickets = uniform(label, 0.1, 1, CLASSES)
     areas = torch.zeros_like(tickets).scatter_add_(1, bins, torch.ones_like(bins, dtype=tickets.dtype))
     drawn = (tickets * (areas <= largest * pixels.shape[1])).gather(1, bins) * (pixels > 0)
     best, place = drawn.max(1, keepdim=True)
-    return (pixels.gather(1, place) * (best > 0))[:, :, None, None]
+    return ((label == pixels.gather(1, place)[:, :, None, None]) & (best > 0)[:, :, None, None]).float()
