@@ -1,19 +1,28 @@
 """The plan: what training and inference must agree on. Plain data, with no patient names or paths."""
 
 import json
-import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, StrictBool, ValidationError, model_validator
+from pydantic.dataclasses import dataclass
 
 from medunet_monai.errors import BundleError, OptionError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PLANES = ("sagittal", "coronal", "axial")  # in the order of the RAS axis that crosses each
 ACQUIRED = "acquired"  # each scan's own plane: across its coarsest axis
 SIZE_MULTIPLE = 16  # four 2×2 poolings
 MAX_WINDOW = 2048
+
+_Whole = Annotated[int, Field(strict=True)]
+_Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+_Size = Annotated[_Number, Field(gt=0)]
+_Side = Annotated[_Whole, Field(ge=2 * SIZE_MULTIPLE, le=MAX_WINDOW, multiple_of=SIZE_MULTIPLE)]
+_Classes = tuple[Annotated[_Whole, Field(ge=1)], ...]
+_CLASS_LISTS = ("left_classes", "right_classes", "single_piece", "fill_holes")
 
 
 def check_format(version: object, what: object) -> None:
@@ -27,80 +36,64 @@ def check_format(version: object, what: object) -> None:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, config=ConfigDict(extra="forbid"))
 class Plan:
-    """`docs/training.md` describes each field. Pairs follow the slice's axes: RAS order, or rows then columns."""
+    """`docs/plan.md` describes each field. Pairs follow the slice's axes: RAS order, or rows then columns."""
 
-    class_names: tuple[str, ...]
-    channels: int = 1
+    class_names: Annotated[tuple[str, ...], Field(min_length=2, max_length=2**16)]
+    label_values: tuple[_Whole, ...] = ()  # each class's number in the training set, where that is not its index
+    channels: Annotated[_Whole, Field(ge=1, le=1024)] = 1
     modality: str | None = None
-    plane: str = "axial"
-    upright: bool = False
-    spacing: tuple[float, float] | None = None
-    longest_side: int | None = None
-    window: tuple[int, int] = (192, 160)
-    tile: tuple[int, int] = (512, 512)
-    context_mm: tuple[float, ...] = ()
-    blend_mm: float = 0.0
-    scaling: str = "body"
-    intensity_range: tuple[float, float] | None = None
-    skip_air: bool = False
-    vary_contrast: bool = False
-    flips: tuple[int, ...] = ()
-    left_classes: tuple[int, ...] = ()
-    right_classes: tuple[int, ...] = ()
-    single_piece: tuple[int, ...] = ()
-    fill_holes: tuple[int, ...] = ()
-    volumes_ml: tuple[tuple[float, float] | None, ...] = ()  # per class, for those in nearly every training scan
+    other_modalities: tuple[str, ...] = ()
+    plane: Literal["sagittal", "coronal", "axial", "acquired"] = "axial"
+    other_planes: tuple[Literal["sagittal", "coronal", "axial"], ...] = ()
+    upright: StrictBool = False
+    any_roll: StrictBool = False  # axial slices were learned at every angle about the patient's long axis
+    spacing: tuple[_Size, _Size] | None = None
+    longest_side: Annotated[_Whole, Field(ge=16, le=8192)] | None = None
+    window: tuple[_Side, _Side] = (192, 160)
+    tile: tuple[_Side, _Side] = (512, 512)
+    size_multiple: _Side | Literal[16] = 16  # of the rows and columns that the network takes
+    fixed_window: StrictBool = False  # the network takes no other size than `window`
+    context_mm: Annotated[tuple[_Number, ...], Field(max_length=16)] = ()
+    blend_mm: Annotated[_Number, Field(ge=0, le=100)] = 0.0
+    scaling: Literal["body", "range", "zscore"] = "body"
+    intensity_range: tuple[_Number, _Number] | None = None  # for `range`, and for CT among several modalities
+    skip_air: StrictBool = False
+    vary_contrast: StrictBool = False
+    flips: tuple[Literal[0, 1], ...] = ()
+    left_classes: _Classes = ()
+    right_classes: _Classes = ()
+    single_piece: _Classes = ()
+    fill_holes: _Classes = ()
+    volumes_ml: tuple[tuple[_Number, _Number] | None, ...] = ()  # per class, for those in nearly every training scan
 
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            object.__setattr__(self, field.name, _frozen(getattr(self, field.name)))
-        for name, (valid, expected) in self._rules().items():
-            if not valid:
-                raise OptionError(f"Plan field {name} must be {expected}, not {getattr(self, name)!r}.")
+    @model_validator(mode="wrap")
+    @classmethod
+    def _name_the_bad_field(cls, values: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        try:
+            plan = validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise OptionError(f"Plan field {first['loc'][0]} cannot be {first['input']!r}: {first['msg']}.") from error
+        for name, expected in plan._broken_rules().items():
+            raise OptionError(f"Plan field {name} must be {expected}, not {getattr(plan, name)!r}.")
+        return plan
+
+    def _broken_rules(self) -> dict[str, str]:
+        """What one field asks of another."""
+        limits, broken = self.intensity_range, {}
+        if (limits[0] >= limits[1]) if limits else (self.scaling == "range" or self._has_ct_among_others):
+            broken["intensity_range"] = "a low and a high value"
         if self.sided and self.plane != "sagittal" and self.spacing and 0 in self.flips:
-            raise OptionError("Plan field flips holds axis 0, which would mirror left and right classes.")
-
-    def _rules(self) -> dict[str, tuple[bool, str]]:
-        names, limits = self.class_names, self.intensity_range
-        named = isinstance(names, tuple) and 2 <= len(names) <= 2**16 and all(isinstance(n, str) for n in names)
-        foreground = range(1, len(names) if named else 0)
-        size = f"two multiples of {SIZE_MULTIPLE}, from {2 * SIZE_MULTIPLE} to {MAX_WINDOW}"
-        sizes = range(2 * SIZE_MULTIPLE, MAX_WINDOW + 1, SIZE_MULTIPLE)
-        volumes = self.volumes_ml
-        return {
-            "class_names": (named, "two or more names, background first"),
-            "channels": (_whole((self.channels,), range(1, 1025)), "a positive whole number"),
-            "modality": (self.modality is None or isinstance(self.modality, str), "text, such as MR or CT, or null"),
-            "plane": (self.plane in (*PLANES, ACQUIRED), f"{', '.join(PLANES)} or {ACQUIRED}"),
-            "spacing": (self.spacing is None or (_pair(self.spacing) and min(self.spacing) > 0), "two sizes in mm"),
-            "longest_side": (self.longest_side is None or _whole((self.longest_side,), range(16, 8193)), "16 to 8192"),
-            "window": (_pair(self.window) and _whole(self.window, sizes), size),
-            "tile": (_pair(self.tile) and _whole(self.tile, sizes), size),
-            "context_mm": (_numbers(self.context_mm) and len(self.context_mm) <= 16, "up to 16 offsets in mm"),
-            "blend_mm": (_numbers((self.blend_mm,)) and 0 <= self.blend_mm <= 100, "0 to 100 mm"),
-            "scaling": (self.scaling in ("body", "range", "zscore"), "body, range or zscore"),
-            "intensity_range": (
-                self.scaling != "range" if limits is None else _pair(limits) and limits[0] < limits[1],
-                "a low and a high value",
-            ),
-            **{
-                name: (isinstance(getattr(self, name), bool), "true or false")
-                for name in ("upright", "skip_air", "vary_contrast")
-            },
-            "flips": (_whole(self.flips, range(2)), "a list of the axes 0 and 1"),
-            "volumes_ml": (
-                isinstance(volumes, tuple)
-                and len(volumes) in (0, len(foreground) + 1)
-                and all(v is None or _pair(v) for v in volumes),
-                "a range or null for each class",
-            ),
-            **{
-                name: (_whole(getattr(self, name), foreground), "a list of foreground class indices")
-                for name in ("left_classes", "right_classes", "single_piece", "fill_holes")
-            },
-        }
+            broken["flips"] = "without axis 0, which would mirror left and right classes"
+        for name in ("volumes_ml", "label_values"):
+            if len(getattr(self, name)) not in (0, self.classes):
+                broken[name] = "empty, or have an entry for each class"
+        for name in _CLASS_LISTS:
+            if max(getattr(self, name), default=0) >= self.classes:
+                broken[name] = "a list of foreground class indices"
+        return broken
 
     @property
     def classes(self) -> int:
@@ -116,6 +109,24 @@ class Plan:
         return bool(self.left_classes or self.right_classes)
 
     @property
+    def modalities(self) -> tuple[str, ...]:
+        """All that the weights learned. Empty if the training set did not say."""
+        return (self.modality, *self.other_modalities) if self.modality else ()
+
+    @property
+    def planes(self) -> tuple[str, ...]:
+        """All that the weights learned, the preferred one first."""
+        return (self.plane, *self.other_planes)
+
+    @property
+    def _has_ct_among_others(self) -> bool:
+        return "CT" in self.modalities and bool(self.other_modalities)
+
+    def scaling_for(self, modality: str | None) -> str:
+        """Beside another modality, CT keeps its own rule: Hounsfield units mean the same in every scan."""
+        return "range" if modality == "CT" and self._has_ct_among_others else self.scaling
+
+    @property
     def label_dtype(self) -> str:
         return "uint8" if self.classes <= 256 else "uint16"
 
@@ -129,27 +140,16 @@ class Plan:
             raise OptionError(f"A plan has no field {', '.join(unknown)}. Its fields: {', '.join(known)}.")
 
     @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], source: object) -> Self:
+        """The plan that `to_dict` gave, in this format or an earlier one. Errors name `source`."""
+        values = dict(stored)
+        check_format(values.pop("format_version", None), source)
+        cls.check_names(values)
+        return cls(**values)
+
+    @classmethod
     def load(cls, path: str | Path) -> Self:
         try:
-            values = dict(json.loads(Path(path).read_bytes()))
-            check_format(values.pop("format_version", None), path)
-            cls.check_names(values)
-            return cls(**values)
+            return cls.from_dict(json.loads(Path(path).read_bytes()), path)
         except (OSError, ValueError, TypeError, OptionError) as error:
             raise BundleError(f"{path} is not a usable plan: {error}") from error
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(_frozen(item) for item in value) if isinstance(value, list | tuple) else value
-
-
-def _numbers(values: Any) -> bool:
-    return isinstance(values, tuple) and all(type(v) in (int, float) and math.isfinite(v) for v in values)
-
-
-def _pair(values: Any) -> bool:
-    return _numbers(values) and len(values) == 2
-
-
-def _whole(values: Any, allowed: range) -> bool:
-    return isinstance(values, tuple) and all(type(v) is int and v in allowed for v in values)

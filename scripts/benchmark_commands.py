@@ -18,8 +18,8 @@ from PIL import Image
 
 from medunet_monai.bundle.layout import shipped_folder
 from medunet_monai.datasets.layouts import open_dataset
-from medunet_monai.evaluation.tables import markdown_table
 from medunet_monai.io.write import write_scan
+from medunet_monai.tables import markdown_table
 
 HERE = Path(__file__).parent
 MEDUNET = [sys.executable, "-m", "medunet_monai"]

@@ -18,10 +18,10 @@ import torch
 from common import hardware, validation_scans
 
 from medunet_monai.bundle.layout import SHIPPED
-from medunet_monai.bundle.pipeline import Pipeline
-from medunet_monai.evaluation.tables import markdown_table
 from medunet_monai.inference.engines import make_engine
+from medunet_monai.inference.segmenter import Segmenter
 from medunet_monai.metrics.overlap import confusion, overlap_scores
+from medunet_monai.tables import markdown_table
 
 _SIDE = 224
 _CPU = torch.device("cpu")
@@ -35,8 +35,8 @@ def milliseconds(forward: Callable[[torch.Tensor], object], slices: torch.Tensor
 
 
 def forward_times(bundle: str) -> dict[str, float]:
-    pipeline = Pipeline(bundle, options={"device": "cpu"})
-    channels, plain = pipeline.plan.network_channels, copy.deepcopy(pipeline.network)
+    segmenter = Segmenter(bundle, **{"device": "cpu"})
+    channels, plain = segmenter.plan.network_channels, copy.deepcopy(segmenter.network)
     plain.folded = False
     slices = torch.rand(8, channels, _SIDE, _SIDE)
     forwards: dict[str, Callable[[torch.Tensor], object]] = {
@@ -44,7 +44,7 @@ def forward_times(bundle: str) -> dict[str, float]:
         "by fours": lambda x: list(map(plain, x.split(4))),
     }
     for name, precision in product(("torch", "openvino"), ("fp32", "auto")):
-        engine = make_engine(pipeline.network, channels, device=_CPU, name=name, precision=precision)
+        engine = make_engine(segmenter.network, channels, device=_CPU, name=name, precision=precision)
         forwards[f"{name}, {precision}"] = engine
     # In turns, as a machine's speed drifts. The first is a warm-up.
     turns = [{name: milliseconds(forward, slices) for name, forward in forwards.items()} for _ in range(6)]
@@ -53,14 +53,14 @@ def forward_times(bundle: str) -> dict[str, float]:
 
 
 def agreement(bundle: str, chaos: Path) -> list[str]:
-    fast, exact = Pipeline(bundle), Pipeline(bundle, options={"engine": "torch", "precision": "fp32"})
+    fast, exact = Segmenter(bundle), Segmenter(bundle, **{"engine": "torch", "precision": "fp32"})
 
     def dice(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return overlap_scores(confusion(a, b, fast.plan.classes))["dice"][1:]
 
     between, lost = [], []
     for case in validation_scans(chaos):
-        quick, slow = fast.labels(case.scan), exact.labels(case.scan)
+        quick, slow = fast.label_scan(case.scan), exact.label_scan(case.scan)
         between.append(dice(quick, slow))
         lost.append(dice(slow, case.labels) - dice(quick, case.labels))
     return [bundle, f"{np.min(between):.4f}", f"{np.max(lost):.4f}", f"{np.mean(lost):.5f}"]

@@ -17,8 +17,8 @@ from stock_predict import StockChain
 
 import medunet_monai
 from medunet_monai.bundle.layout import SHIPPED, shipped_folder
-from medunet_monai.evaluation.tables import markdown_table
 from medunet_monai.io.write import write_scan
+from medunet_monai.tables import markdown_table
 
 
 def seconds(job: Callable[[Path], object], warm_up: Path, scan: Path) -> float:

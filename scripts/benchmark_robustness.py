@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 from common import resampled, validation_scans
 
-from medunet_monai.bundle.pipeline import Pipeline
 from medunet_monai.datasets.records import LabelledScan
-from medunet_monai.evaluation.tables import markdown_table
+from medunet_monai.inference.segmenter import Segmenter
 from medunet_monai.io.read import read_scan
-from medunet_monai.io.scan import Scan
 from medunet_monai.metrics.overlap import confusion, overlap_scores
-from medunet_monai.transforms.axes import bounding_box
+from medunet_monai.preprocessing.axes import bounding_box
+from medunet_monai.scan import Scan
+from medunet_monai.tables import markdown_table
 
 _ORGANS = [1, 2, 3, 4]
 
@@ -74,20 +74,20 @@ CHANGES: dict[str, Callable[[LabelledScan], LabelledScan]] = {
 }
 
 
-def mean_dice(pipeline: Pipeline, cases: Sequence[LabelledScan]) -> str:
-    counts = [confusion(pipeline.labels(case.scan), case.labels, pipeline.plan.classes) for case in cases]
+def mean_dice(segmenter: Segmenter, cases: Sequence[LabelledScan]) -> str:
+    counts = [confusion(segmenter.label_scan(case.scan), case.labels, segmenter.plan.classes) for case in cases]
     return f"{np.nanmean([overlap_scores(one)['dice'][1:] for one in counts]):.3f}"
 
 
-def labelled_ml(pipeline: Pipeline, scan: Scan) -> str:
-    return f"{np.count_nonzero(pipeline.labels(scan)) * scan.voxel_ml:.0f}"
+def labelled_ml(segmenter: Segmenter, scan: Scan) -> str:
+    return f"{np.count_nonzero(segmenter.label_scan(scan)) * scan.voxel_ml:.0f}"
 
 
 def under_option(bundle: Path, options: dict[str, object], cases: Sequence[LabelledScan]) -> str:
-    pipeline = Pipeline(bundle, options=options)
-    pipeline.labels(cases[0].scan)
+    segmenter = Segmenter(bundle, **options)
+    segmenter.label_scan(cases[0].scan)
     began = time.perf_counter()
-    return f"{mean_dice(pipeline, cases)}, {(time.perf_counter() - began) / len(cases):.2f} s"
+    return f"{mean_dice(segmenter, cases)}, {(time.perf_counter() - began) / len(cases):.2f} s"
 
 
 def main() -> None:
@@ -98,14 +98,14 @@ def main() -> None:
     parser.add_argument("--no_abdomen", type=Path, nargs="+", default=[], help="MR scans of other body parts")
     arguments = parser.parse_args()
     bundles, cases = arguments.bundles, validation_scans(arguments.chaos)
-    names, pipelines = [bundle.name for bundle in bundles], [Pipeline(bundle) for bundle in bundles]
+    names, segmenters = [bundle.name for bundle in bundles], [Segmenter(bundle) for bundle in bundles]
     rows = []
     for name, change in CHANGES.items():
         changed = [change(case) for case in cases]
-        rows.append([name, *(mean_dice(pipeline, changed) for pipeline in pipelines)])
+        rows.append([name, *(mean_dice(segmenter, changed) for segmenter in segmenters)])
     print(markdown_table(["Dice", *names], rows), flush=True)
     if scans := {path.name: read_scan(path) for path in arguments.no_abdomen}:
-        rows = [[name, *(labelled_ml(pipeline, scan) for pipeline in pipelines)] for name, scan in scans.items()]
+        rows = [[name, *(labelled_ml(segmenter, scan) for segmenter in segmenters)] for name, scan in scans.items()]
         print(markdown_table(["mL labelled where there is no abdomen", *names], rows), flush=True)
     if arguments.options:
         settings: dict[str, dict[str, object]] = {

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from common import LARGE_SHAPE, as_stored, hardware, measure, resampled, validation_scans
 
-from medunet_monai.evaluation.tables import markdown_table
 from medunet_monai.io.write import write_scan
+from medunet_monai.tables import markdown_table
 
 
 def main(chaos: Path, work: Path) -> None:

@@ -27,8 +27,8 @@ from monai.engines import SupervisedTrainer
 from torch.utils.data import RandomSampler
 
 from medunet_monai.bundle.layout import SHIPPED
-from medunet_monai.bundle.workflow import open_config
-from medunet_monai.evaluation.tables import markdown_table
+from medunet_monai.configs.opening import open_config
+from medunet_monai.tables import markdown_table
 
 _KEYS = ("image", "label")
 _TURNS = 7

@@ -14,7 +14,7 @@ import numpy as np
 from monailabel.tasks.infer.bundle import BundleInferTask
 
 import medunet_monai
-from medunet_monai.bundle.locate import locate
+from medunet_monai.store.locate import locate
 
 
 def main() -> None:

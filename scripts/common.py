@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from medunet_monai.datasets.layouts import open_dataset
 from medunet_monai.datasets.records import LabelledScan
 from medunet_monai.datasets.split import split
-from medunet_monai.io.scan import Scan
+from medunet_monai.scan import Scan
 
 LARGE_SHAPE = (512, 512, 300)
 

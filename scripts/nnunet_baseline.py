@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from medunet_monai.bundle.layout import read_json, read_metadata, shipped_folder
-from medunet_monai.bundle.networks import load_plan
+from medunet_monai.bundle.load import load_plan
 from medunet_monai.bundle.write import write_bundle
 from medunet_monai.datasets.layouts import open_dataset
 from medunet_monai.io.write import write_labels, write_scan
@@ -73,7 +73,7 @@ class NnUNet:
         return [self.bin / "nnUNetv2_predict", "-i", inputs, "-o", output_dir, *options]
 
     def as_bundle(self, number: int) -> Path:
-        """Its network, pixel size and patch, in our pipeline."""
+        """Its network, pixel size and patch, in our segmenter."""
         plans = read_json(self.root / "preprocessed" / f"Dataset{number:03}_Set" / "nnUNetPlans.json")
         planned, ours = plans["configurations"]["2d"], shipped_folder("mu_net")
         layers, patch = planned["architecture"]["arch_kwargs"], planned["patch_size"][::-1]

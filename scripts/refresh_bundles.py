@@ -5,9 +5,9 @@ A shipped bundle's own parts are its weights, picture, plan, metadata and `netwo
 
 import sys
 
-from medunet_monai.bundle.configs import template
 from medunet_monai.bundle.layout import SHIPPED, read_json, read_metadata, shipped_folder
-from medunet_monai.bundle.networks import load_plan
+from medunet_monai.bundle.load import load_plan
+from medunet_monai.bundle.recipe import template
 from medunet_monai.bundle.write import bundle_texts
 from medunet_monai.io.atomic import write_text
 

@@ -16,18 +16,18 @@ from PIL import Image
 from pydicom import examples
 
 import medunet_monai
-from medunet_monai.bundle.configs import template
 from medunet_monai.bundle.layout import SHIPPED, read_json, read_metadata, shipped_folder
+from medunet_monai.bundle.load import load_plan, read_weights
 from medunet_monai.bundle.metadata import score_summary
-from medunet_monai.bundle.networks import load_plan, read_weights
-from medunet_monai.bundle.pipeline import Pipeline
-from medunet_monai.bundle.store import EXAMPLE
+from medunet_monai.bundle.recipe import template
 from medunet_monai.bundle.write import write_bundle
 from medunet_monai.datasets.layouts import open_dataset
 from medunet_monai.datasets.split import split
 from medunet_monai.evaluation.scoring import score_case
+from medunet_monai.figures.preview import write_preview
+from medunet_monai.inference.segmenter import Segmenter
 from medunet_monai.io.read import read_scan
-from medunet_monai.reports.preview import write_preview
+from medunet_monai.store.cache import EXAMPLE
 from medunet_monai.training.folder import RunFolder
 
 EPOCHS = {
@@ -77,11 +77,11 @@ def train_all(name: str, chaos: Path, work: Path) -> dict[str, Path]:
 
 def scores_on_fold_0(chaos: Path, bundle: Path) -> dict[str, Any]:
     """As `predict` segments by default on a CPU, whatever device trained the bundle."""
-    pipeline, rows = Pipeline(bundle, options={"device": "cpu"}), []
+    segmenter, rows = Segmenter(bundle, **{"device": "cpu"}), []
     for case in split(open_dataset(chaos), fold=0)[1]:
         reference = case.read()
-        rows += score_case(pipeline.labels(reference.scan), reference, pipeline.plan.class_names, case=case)
-    return score_summary(rows, pipeline.plan.class_names)
+        rows += score_case(segmenter.label_scan(reference.scan), reference, segmenter.plan.class_names, case=case)
+    return score_summary(rows, segmenter.plan.class_names)
 
 
 def ship(name: str, chaos: Path, scored: Path, earlier: Sequence[Path], final: Path) -> None:
@@ -101,10 +101,10 @@ def ship(name: str, chaos: Path, scored: Path, earlier: Sequence[Path], final: P
     recipe = template("train") | {"network_def": read_json(final / "train.json")["network_def"]}
     write_bundle(root, recipe=recipe, plan=load_plan(final), metadata=metadata, weights=read_weights(final))
 
-    pipeline = Pipeline(name, options={"device": "cpu", "engine": "torch", "precision": "fp32"})
+    segmenter = Segmenter(name, **{"device": "cpu", "engine": "torch", "precision": "fp32"})
     scan = read_scan(examples.get_path("overlay"))
-    labels = pipeline.labels(scan)
-    write_preview(scan, labels, pipeline.plan, root / EXAMPLE)
+    labels = segmenter.label_scan(scan)
+    write_preview(scan, labels, segmenter.plan, root / EXAMPLE)
     Image.fromarray(labels[..., 0].T).save(STORED / f"{name}.png")
 
 

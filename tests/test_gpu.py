@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import medunet_monai as medunet
-from medunet_monai.bundle.workflow import open_config
+from medunet_monai.configs.opening import open_config
 from medunet_monai.datasets.phantom import phantom
 from medunet_monai.inference.engines import TorchEngine
 from tests.helpers import dice, greys_plan, tensor

@@ -13,7 +13,7 @@ import pytest
 
 from medunet_monai.datasets.phantom import phantom
 from medunet_monai.io.write import write_scan
-from tests.bundle.sharing.samples import write_labelled_set
+from tests.sharing.samples import write_labelled_set
 
 CHECKOUT = Path(__file__).parents[1]
 SOURCES = ("medunet_monai", "bundles", "overlays", "pyproject.toml", "README.md", "LICENSE", ".gitignore")
@@ -79,7 +79,7 @@ def test_an_installed_package_trains_and_predicts_anywhere_and_offline(package, 
     environment = {key: os.environ[key] for key in ("PATH", "SYSTEMROOT", "OMP_NUM_THREADS") if key in os.environ}
     environment |= {"HOME": str(home), "USERPROFILE": str(home), "MEDUNET_CACHE": str(tmp_path / "cache")}
     there = {"cwd": work, "env": environment}
-    found = run(python, "-c", "from medunet_monai.bundle.locate import locate; print(locate('medu_net'))", **there)
+    found = run(python, "-c", "from medunet_monai.store.locate import locate; print(locate('medu_net'))", **there)
     assert Path(found.strip()).is_relative_to((tmp_path / "environment").resolve())
 
     write_labelled_set(work / "set")

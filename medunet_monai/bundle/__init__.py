@@ -1,1 +1,1 @@
-"""Bundles: writing, finding, checking, running and sharing them."""
+"""The bundle format: its layout, and reading and writing its plan, weights, metadata and card."""

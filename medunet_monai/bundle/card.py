@@ -6,8 +6,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from medunet_monai.bundle.layout import TEMPLATES
-from medunet_monai.evaluation.tables import markdown_table, markdown_text
 from medunet_monai.plan import Plan
+from medunet_monai.tables import markdown_table, markdown_text
 
 # The Hub's identifier, and what it means for weights trained on such data.
 _TERMS = {

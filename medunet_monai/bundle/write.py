@@ -9,7 +9,7 @@ from torch import Tensor
 
 from medunet_monai.bundle import layout
 from medunet_monai.bundle.card import licence_text, model_card
-from medunet_monai.bundle.configs import bundle_configs
+from medunet_monai.bundle.recipe import bundle_configs
 from medunet_monai.io.atomic import write_text
 from medunet_monai.io.weights import half_precision, write_tensors
 from medunet_monai.plan import Plan

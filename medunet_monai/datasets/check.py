@@ -16,7 +16,7 @@ from medunet_monai.datasets.progress import progress
 from medunet_monai.datasets.records import Case, LabelledScan, LabelledSet
 from medunet_monai.errors import DatasetError, MedunetError, OutputError
 from medunet_monai.io.atomic import atomic_path
-from medunet_monai.io.scan import Scan
+from medunet_monai.scan import Scan
 
 _SIDE = re.compile(r"(?<![a-z])(left|right)(?![a-z])", re.IGNORECASE)
 

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from medunet_monai.errors import DatasetError
-from medunet_monai.io.scan import Format, Scan
+from medunet_monai.scan import Format, Scan
 
 COLOUR = 1 << 24
 WHITES = frozenset({1, 255, 65535})  # how 1-bit, 8-bit and 16-bit masks say "foreground"

@@ -7,7 +7,7 @@ import numpy as np
 
 from medunet_monai.datasets.coding import is_picture
 from medunet_monai.errors import DatasetError
-from medunet_monai.io.scan import Format, Scan
+from medunet_monai.scan import Format, Scan
 
 TOLERANCE = 0.1  # of a voxel, at the grid's corners: room for rounded headers, and too little to move a label
 

@@ -14,7 +14,7 @@ from medunet_monai.datasets.records import Case, LabelledScan
 from medunet_monai.errors import DatasetError
 from medunet_monai.io.masks import read_mask
 from medunet_monai.io.read import read_scan
-from medunet_monai.io.scan import Scan, Source
+from medunet_monai.scan import Scan, Source
 
 
 def paired_case(

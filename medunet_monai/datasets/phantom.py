@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from medunet_monai.datasets.records import ABDOMINAL_CLASSES, Case, LabelledScan, LabelledSet
-from medunet_monai.io.scan import Scan
+from medunet_monai.scan import Scan
 
 SHAPE = (96, 80, 16)
 SPACING = (4.0, 4.0, 12.0)

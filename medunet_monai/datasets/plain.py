@@ -25,7 +25,7 @@ from medunet_monai.datasets.pairs import page_cases, paired_case, refuse
 from medunet_monai.datasets.records import Case, LabelledSet
 from medunet_monai.errors import DatasetError
 from medunet_monai.io.discovery import find_sources
-from medunet_monai.io.scan import Format, Source
+from medunet_monai.scan import Format, Source
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from medunet_monai.datasets.coding import Coding
-from medunet_monai.io.scan import Scan
+from medunet_monai.scan import Scan
 
 ABDOMINAL_CLASSES = ("background", "liver", "right kidney", "left kidney", "spleen")
 
@@ -17,6 +17,8 @@ class LabelledScan:
     scan: Scan
     labels: np.ndarray  # class indices, (I, J, K) on the scan's grid
     field_of_view: np.ndarray | None = None  # where to score, if not everywhere
+    known: np.ndarray | None = None  # where the labels count, if not everywhere: (I, J, K) of bool
+    unknown_classes: frozenset[int] = frozenset()  # not labelled here, so any background voxel may be one of these
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,7 @@ class Case:
     images: tuple[Path, ...] = ()  # a file for each channel, or a DICOM series' folder
     label: Path | None = None  # the label file, or a folder of its slices
     page: int | None = None  # which slice of those files, where a stack is cut into cases
+    model_labelled: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +45,8 @@ class LabelledSet:
     limits: str | None = None  # what a model card should say about the data
     contiguous: bool = False  # the cases are neighbouring slices, in order, so folds must be blocks
     coding: Coding | None = None  # how its label files store the classes
+    holds_none: bool = False  # its scans are declared to show no class, whatever the classes are
+    unlabelled: bool = False  # it has only images, which a bundle must label before they can train
 
     @property
     def has_published_split(self) -> bool:

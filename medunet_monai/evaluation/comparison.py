@@ -12,8 +12,8 @@ from scipy.special import stdtrit
 from medunet_monai.errors import DatasetError
 from medunet_monai.evaluation.scoring import MEASURES, Score
 from medunet_monai.evaluation.summary import TITLES, case_means, distance_unit, finite_mean, grouped, unmatched
-from medunet_monai.evaluation.tables import csv_text, markdown_table, markdown_text
 from medunet_monai.io.atomic import write_text
+from medunet_monai.tables import csv_text, markdown_table, markdown_text
 
 _SHOWN = ("dice", "iou", "mean_iou", "recall", "pixel_accuracy", "hausdorff95")
 _CONFIDENCE = 0.95

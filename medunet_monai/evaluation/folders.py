@@ -21,7 +21,7 @@ from medunet_monai.evaluation.predictions import place_prediction, read_predicti
 from medunet_monai.evaluation.references import open_reference
 from medunet_monai.evaluation.result import Evaluation
 from medunet_monai.evaluation.scoring import Score, score_case
-from medunet_monai.io.scan import Scan
+from medunet_monai.scan import Scan
 
 _Reader = Callable[[Path], tuple[np.ndarray, Scan]]
 

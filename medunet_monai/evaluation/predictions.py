@@ -13,7 +13,7 @@ from medunet_monai.errors import DatasetError
 from medunet_monai.evaluation.matching import label_files
 from medunet_monai.evaluation.references import LOOSE_LABELS, read_slices
 from medunet_monai.io.masks import read_mask
-from medunet_monai.io.scan import Format, Scan
+from medunet_monai.scan import Format, Scan
 
 
 def read_prediction(path: Path, reference: LabelledSet) -> tuple[np.ndarray, Scan]:

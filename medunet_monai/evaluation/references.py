@@ -18,7 +18,7 @@ from medunet_monai.datasets.survey import numbered_classes, survey_masks
 from medunet_monai.errors import DatasetError
 from medunet_monai.evaluation.matching import label_files
 from medunet_monai.io.masks import read_mask
-from medunet_monai.io.scan import Scan
+from medunet_monai.scan import Scan
 
 LOOSE_LABELS = "label files"  # the title of a reference that declares no classes
 _CHAOS_VALUES = {0, 63, 126, 189, 252}

@@ -14,8 +14,8 @@ from medunet_monai.evaluation.summary import (
     summarise,
     unmatched,
 )
-from medunet_monai.evaluation.tables import csv_text, markdown_table, markdown_text
 from medunet_monai.io.atomic import write_text
+from medunet_monai.tables import csv_text, markdown_table, markdown_text
 
 
 @dataclass

@@ -10,11 +10,11 @@ import numpy as np
 
 from medunet_monai.datasets.records import Case, LabelledScan
 from medunet_monai.errors import InputError
-from medunet_monai.evaluation.tables import csv_original, csv_text
 from medunet_monai.io.atomic import write_text
 from medunet_monai.metrics.chaos import chaos_measures
 from medunet_monai.metrics.overlap import confusion, overlap_scores
 from medunet_monai.metrics.surface import border_distances
+from medunet_monai.tables import csv_original, csv_text
 
 
 @dataclass(frozen=True, kw_only=True)

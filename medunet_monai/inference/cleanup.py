@@ -10,7 +10,7 @@ from monai.transforms import MapTransform
 from scipy import ndimage
 
 from medunet_monai.plan import Plan
-from medunet_monai.transforms.axes import Box, bounding_box
+from medunet_monai.preprocessing.axes import Box, bounding_box
 
 _TOUCHING = np.ones((3, 3, 3), dtype=bool)
 _RIVAL = 0.5  # of the largest piece: size cannot tell which of two such pieces is the organ, so both stay

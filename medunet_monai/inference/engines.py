@@ -7,8 +7,8 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor, nn
 
+from medunet_monai.devices import mixed_precision
 from medunet_monai.errors import OptionError
-from medunet_monai.hardware import mixed_precision
 
 ENGINES = ("auto", "openvino", "torch")
 Engine = Callable[[Tensor], Tensor]

@@ -1,24 +1,19 @@
 """The Ignite engine that takes scans one by one, and goes on when one is refused."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import torch
 from ignite.engine import Events
 from monai.data import Dataset
 from monai.engines import Evaluator
-from monai.inferers import Inferer
-from torch import nn
 
 from medunet_monai.datasets.records import Case
+from medunet_monai.devices import choose_device
 from medunet_monai.errors import InputError, underlying_error
-from medunet_monai.hardware import choose_device
-from medunet_monai.io.scan import Source
-from medunet_monai.transforms.dictionary import SCAN
-
-Item = dict[str, Any]
+from medunet_monai.inference.segmenter import Item, Segmenter
+from medunet_monai.scan import Source
 
 
 def _attempt(step: Callable[[], Item], item: Item) -> Item:
@@ -65,14 +60,6 @@ class ReadAhead:
                 yield loading.pop(0).result()
 
 
-def segment_item(
-    item: Mapping[str, Any], inferer: Inferer, network: nn.Module, postprocessing: Callable | None, **options: Any
-) -> Item:
-    """A pre-processed item, with its label map under "pred"."""
-    result = {**item, "pred": inferer(item["image"][None], network, **options)[0]}
-    return postprocessing(result) if postprocessing else result
-
-
 class ScanEvaluator(Evaluator):
     """Each iteration's output is an item with either "pred" or "error"."""
 
@@ -81,15 +68,11 @@ class ScanEvaluator(Evaluator):
         *,
         device: str | torch.device,
         val_data_loader: ReadAhead,
-        network: nn.Module,
-        inferer: Inferer,
-        postprocessing: Callable | None = None,
+        segmenter: Segmenter,
         val_handlers: Sequence[Any] = (),
-        probabilities: bool = False,
     ) -> None:
         super().__init__(choose_device(device), val_data_loader, val_handlers=val_handlers, decollate=False)
-        self.network, self.inferer, self.postprocessing = network, inferer, postprocessing
-        self.probabilities = probabilities
+        self.segmenter = segmenter
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if self.state.epoch_length:
@@ -99,18 +82,4 @@ class ScanEvaluator(Evaluator):
             self.fire_event(Events.COMPLETED)
 
     def _iteration(self, engine: Any, batchdata: Item) -> Item:
-        return batchdata if "error" in batchdata else _attempt(lambda: self._segment(batchdata), batchdata)
-
-    def _segment(self, item: Item) -> Item:
-        options = {}
-        if self.probabilities:
-            plan = self.inferer.plan  # type: ignore[attr-defined]
-            if len(item["image"]) != plan.channels:
-                raise InputError("it has several frames, and probabilities are written for one. Split it first.")
-            options["probabilities"] = np.zeros((plan.classes, *item[SCAN].voxels.shape[1:]), np.uint8, order="F")
-        return segment_item(item, self.inferer, self.network, self.postprocessing, **options) | options
-
-
-def label_array(item: Mapping[str, Any]) -> np.ndarray:
-    """An item's labels as (frames, I, J, K)."""
-    return item["pred"].numpy().reshape(-1, *item[SCAN].voxels.shape[1:])
+        return batchdata if "error" in batchdata else _attempt(lambda: self.segmenter.segment(batchdata), batchdata)

@@ -14,17 +14,25 @@ from monai.inferers import Inferer
 from monai.networks import eval_mode
 from torch import Tensor, nn
 
+from medunet_monai.devices import PRECISIONS, choose_device
 from medunet_monai.errors import BundleError, InputError, OptionError
-from medunet_monai.hardware import PRECISIONS, choose_device
 from medunet_monai.inference.blending import BlendedScores
 from medunet_monai.inference.engines import ENGINES, Engine, make_engine
 from medunet_monai.inference.upright import needs_reformat, reformat, resample
 from medunet_monai.inference.windows import slice_probabilities
-from medunet_monai.io.scan import Scan
 from medunet_monai.io.tensor import tensor_to_scan
 from medunet_monai.plan import Plan
-from medunet_monai.transforms.axes import Box, SliceAxes
-from medunet_monai.transforms.slices import box_shape, cut, overlap, planned_size, resize, with_neighbours, working_box
+from medunet_monai.preprocessing.axes import Box, SliceAxes
+from medunet_monai.preprocessing.slices import (
+    box_shape,
+    cut,
+    overlap,
+    planned_size,
+    resize,
+    with_neighbours,
+    working_box,
+)
+from medunet_monai.scan import Scan
 
 _SCORES_AT_ONCE = {"cpu": 2**23}
 _SCORES_AT_ONCE_ON_GPU = 2**26

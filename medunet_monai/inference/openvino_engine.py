@@ -15,8 +15,8 @@ from platformdirs import user_cache_path
 from torch import Tensor, nn
 
 from medunet_monai import __version__
+from medunet_monai.devices import has_native_bf16
 from medunet_monai.errors import BundleError, OutputError
-from medunet_monai.hardware import has_native_bf16
 from medunet_monai.io.atomic import atomic_path
 from medunet_monai.networks.layers import PaddedNetwork
 

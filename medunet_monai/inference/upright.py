@@ -8,10 +8,10 @@ import numpy as np
 from scipy.ndimage import affine_transform
 
 from medunet_monai.errors import InputError
-from medunet_monai.io.scan import Scan
 from medunet_monai.plan import PLANES, Plan
-from medunet_monai.transforms.axes import SliceAxes
-from medunet_monai.transforms.suitability import MAX_PLANNED_VOXELS
+from medunet_monai.preprocessing.axes import SliceAxes
+from medunet_monai.preprocessing.suitability import MAX_PLANNED_VOXELS
+from medunet_monai.scan import Scan
 
 MAX_TILT = 20  # degrees; training turns slices this far
 

@@ -19,7 +19,7 @@ from medunet_monai.io.names import (
     other_half,
 )
 from medunet_monai.io.refusals import refusal, refusing
-from medunet_monai.io.scan import Discovery, Format, Source
+from medunet_monai.scan import Discovery, Format, Source
 
 __all__ = ["Discovery", "find_sources", "image_stem", "is_junk"]
 
@@ -49,7 +49,7 @@ def find_sources(path: Path, *, exclude: Callable[[Path], bool] | None = None) -
         except InputError as error:
             found.refused.append((file, str(error)))
     if dicom_files:
-        from medunet_monai.io.dicom_series import add_series  # pydicom is slow to import
+        from medunet_monai.io.dicom.series import add_series  # pydicom is slow to import
 
         add_series(dicom_files, root, found)
         _skip_thumbnails(found)

@@ -10,8 +10,8 @@ import numpy as np
 from medunet_monai.io import itk_process
 from medunet_monai.io.geometry import LPS_TO_RAS, SHEAR_NOTE, check_affine, is_sheared, squared_up
 from medunet_monai.io.refusals import check_shape, refusal, refusing
-from medunet_monai.io.scan import Scan, Source
 from medunet_monai.io.values import narrowed
+from medunet_monai.scan import Scan, Source
 
 _KIND = "a NRRD or MetaImage file"
 _MAX_HEADER_BYTES = 2**22

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from medunet_monai.io.read import decode, only_source
-from medunet_monai.io.scan import Scan
+from medunet_monai.scan import Scan
 
 
 def read_mask(path: str | Path) -> Scan:

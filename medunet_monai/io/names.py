@@ -2,7 +2,7 @@
 
 from pathlib import Path, PurePosixPath
 
-from medunet_monai.io.scan import Format
+from medunet_monai.scan import Format
 
 PAIR_HEADERS = (".hdr", ".hdr.gz")
 PAIR_IMAGES = (".img", ".img.gz")

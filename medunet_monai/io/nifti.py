@@ -13,8 +13,8 @@ from nibabel.spatialimages import HeaderDataError
 
 from medunet_monai.io.geometry import check_affine, is_usable, with_slice_axis
 from medunet_monai.io.refusals import EXPORT_AGAIN, check_shape, refusal, refusing
-from medunet_monai.io.scan import Scan, Source
 from medunet_monai.io.values import CHUNK_VOXELS, finite_range, fits_float32
+from medunet_monai.scan import Scan, Source
 
 _UNITS = {1: ("metres", 1000.0), 3: ("microns", 0.001)}  # by the low three bits of xyzt_units
 _FORM_CODES = range(1, 6)

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
 
 from medunet_monai.io.refusals import check_shape, refusal, refusing
-from medunet_monai.io.scan import Scan, Source
+from medunet_monai.scan import Scan, Source
 
 MAX_PIXELS = 150_000_000  # of one page; under the size at which Pillow gives up
 MAX_PAGES = 10_000

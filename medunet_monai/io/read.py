@@ -10,8 +10,8 @@ from medunet_monai.io.itk_formats import read_itk_format
 from medunet_monai.io.nifti import read_nifti
 from medunet_monai.io.pictures import read_picture
 from medunet_monai.io.refusals import refusal
-from medunet_monai.io.scan import Format, Scan, Source
 from medunet_monai.io.values import replace_non_finite
+from medunet_monai.scan import Format, Scan, Source
 
 
 def read_scan(source: Source | str | Path) -> Scan:
@@ -28,7 +28,7 @@ def decode(source: Source, *, as_mask: bool = False) -> Scan:
         elif source.format is Format.PICTURE:
             scan = read_picture(source, as_mask=as_mask)
         else:
-            from medunet_monai.io.dicom import read_dicom  # pydicom is slow to import
+            from medunet_monai.io.dicom.read import read_dicom  # pydicom is slow to import
 
             scan = read_dicom(source)
         scan.notes += replace_non_finite(scan.voxels, source.path)

@@ -10,8 +10,8 @@ from monai.data import MetaTensor
 from medunet_monai.io.geometry import LPS_TO_RAS, check_affine, with_slice_axis
 from medunet_monai.io.read import read_scan
 from medunet_monai.io.refusals import check_shape, refusal
-from medunet_monai.io.scan import Scan
 from medunet_monai.io.values import FLOAT32_MAX, all_finite, finite_range, fits_float32, narrowed, replace_non_finite
+from medunet_monai.scan import Scan
 
 
 def load_image(path: str | Path) -> MetaTensor:

@@ -13,7 +13,7 @@ from medunet_monai.errors import InputError, OutputError
 from medunet_monai.io.atomic import atomic_path
 from medunet_monai.io.geometry import is_sheared
 from medunet_monai.io.pictures import count_pages
-from medunet_monai.io.scan import Format, Scan, Source
+from medunet_monai.scan import Format, Scan, Source
 
 # All that is copied from an input's header. Its text fields and extensions can hold patient details.
 _GEOMETRY_FIELDS = (

@@ -11,12 +11,13 @@ from monai.transforms import Compose
 from torch.utils.data import IterableDataset
 from tqdm import tqdm
 
+from medunet_monai.augmentation.random_batch import Batch, BatchTransform
 from medunet_monai.datasets.records import Case
-from medunet_monai.hardware import choose_device, join_ranks
+from medunet_monai.devices import choose_device
 from medunet_monai.plan import Plan
+from medunet_monai.preprocessing.slices import with_neighbours
+from medunet_monai.ranks import join_ranks
 from medunet_monai.training.slice_cache import Stack, cache_slices
-from medunet_monai.transforms.random_batch import Batch, BatchTransform
-from medunet_monai.transforms.slices import with_neighbours
 
 MAX_EPOCH_STEPS = 500
 _REACH = 1.4  # how far a turned and zoomed window reaches, in diagonals

@@ -8,9 +8,9 @@ from typing import Any
 from ignite.engine import Engine, Events
 
 from medunet_monai.errors import OptionError
-from medunet_monai.hardware import join_ranks
 from medunet_monai.io.weights import read_tensors, write_tensors
 from medunet_monai.plan import FORMAT_VERSION, check_format
+from medunet_monai.ranks import join_ranks
 from medunet_monai.training.run import TrainingRun
 from medunet_monai.training.schedule import Occasionally
 

@@ -9,9 +9,9 @@ from scipy import ndimage
 from medunet_monai.datasets.records import LabelledScan
 from medunet_monai.inference.cleanup import pieces
 from medunet_monai.plan import ACQUIRED, Plan
-from medunet_monai.transforms.axes import SliceAxes
-from medunet_monai.transforms.intensity import AIR, content_sample, looks_like_ct, sample, scale_intensity
-from medunet_monai.transforms.slices import body_box, box_shape, overlap
+from medunet_monai.preprocessing.axes import SliceAxes
+from medunet_monai.preprocessing.intensity import AIR, content_sample, looks_like_ct, sample, scale_intensity
+from medunet_monai.preprocessing.slices import body_box, box_shape, overlap
 
 _ONE_PIECE = 0.97  # the largest piece's share; annotators leave specks
 _CHUNK = 2**21

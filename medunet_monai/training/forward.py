@@ -11,9 +11,10 @@ from monai.inferers import Inferer
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from medunet_monai.devices import choose_device, mixed_precision, reuse_freed_memory
 from medunet_monai.errors import OptionError
-from medunet_monai.hardware import choose_device, from_all_ranks, mixed_precision, reuse_freed_memory
 from medunet_monai.plan import Plan
+from medunet_monai.ranks import from_all_ranks
 
 # Pixels in a batch, and the most windows that they may be cut into.
 _CPU_BATCH, _GPU_BATCH = (4 * 192 * 160, 12), (16 * 192 * 160, 32)

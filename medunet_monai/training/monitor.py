@@ -11,7 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from medunet_monai.errors import OptionError
-from medunet_monai.reports.curves import write_curves
+from medunet_monai.figures.curves import write_curves
 from medunet_monai.training.run import TrainingRun
 from medunet_monai.training.schedule import Occasionally, Schedule
 

@@ -16,8 +16,8 @@ from medunet_monai.datasets.layouts import open_dataset
 from medunet_monai.datasets.phantom import phantom_set
 from medunet_monai.datasets.split import resolve_fold, split
 from medunet_monai.errors import OptionError
-from medunet_monai.hardware import from_all_ranks, join_ranks
 from medunet_monai.plan import Plan
+from medunet_monai.ranks import from_all_ranks, join_ranks
 from medunet_monai.training.folder import RunFolder, fresh_folder
 from medunet_monai.training.planning import make_plan
 

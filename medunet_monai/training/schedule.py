@@ -8,7 +8,7 @@ from ignite.engine import Engine, Events
 from torch.optim import Optimizer
 
 from medunet_monai.errors import OptionError
-from medunet_monai.hardware import from_all_ranks
+from medunet_monai.ranks import from_all_ranks
 
 UNLIMITED_EPOCHS = 10**7
 _SHAPES = {

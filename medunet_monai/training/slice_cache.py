@@ -11,9 +11,9 @@ from torch import Tensor
 from medunet_monai.datasets.records import Case, LabelledScan
 from medunet_monai.errors import DatasetError, OutputError
 from medunet_monai.plan import Plan
-from medunet_monai.transforms.axes import SliceAxes
-from medunet_monai.transforms.intensity import scale_intensity
-from medunet_monai.transforms.slices import box_shape, cut, planned_size, resize, working_box
+from medunet_monai.preprocessing.axes import SliceAxes
+from medunet_monai.preprocessing.intensity import scale_intensity
+from medunet_monai.preprocessing.slices import box_shape, cut, planned_size, resize, working_box
 
 _SPOTS_PER_CLASS = 256
 _CHUNK_PIXELS = 2**22

@@ -7,9 +7,10 @@ import numpy as np
 from ignite.engine import Engine, Events
 
 from medunet_monai.evaluation.scoring import Score, score_case
-from medunet_monai.hardware import from_all_ranks
-from medunet_monai.inference.evaluator import ScanEvaluator, label_array
+from medunet_monai.inference.evaluator import ScanEvaluator
+from medunet_monai.inference.segmenter import label_array
 from medunet_monai.io.weights import half_precision
+from medunet_monai.ranks import from_all_ranks
 from medunet_monai.training.monitor import History
 from medunet_monai.training.schedule import Occasionally, Schedule
 
@@ -76,7 +77,7 @@ class Validation:
             self.schedule.reserve = 2 * self.chore.cost + 3  # the last one also measures distances
 
     def _at_the_end(self, engine: Engine) -> None:
-        network = self.validator.network
+        network = self.validator.segmenter.network
         network.load_state_dict(from_all_ranks(half_precision(network.state_dict()))[0])
         self.scores.surfaces = True
         self._validate(engine)

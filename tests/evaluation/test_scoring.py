@@ -6,7 +6,7 @@ import pytest
 from medunet_monai.datasets.records import Case, LabelledScan
 from medunet_monai.errors import InputError
 from medunet_monai.evaluation.scoring import read_scores, score_case, write_scores
-from medunet_monai.io.scan import Scan
+from medunet_monai.scan import Scan
 from tests.datasets import writers as write
 
 NAMES = ("background", "=liver", "absent")

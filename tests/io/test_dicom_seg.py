@@ -6,7 +6,7 @@ import pydicom
 import pytest
 
 from medunet_monai.errors import OutputError
-from medunet_monai.io.dicom_seg import write_dicom_seg
+from medunet_monai.io.dicom.seg import write_dicom_seg
 from medunet_monai.io.discovery import find_sources
 from medunet_monai.io.read import read_scan
 from medunet_monai.io.write import write_labels

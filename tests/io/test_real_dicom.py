@@ -4,11 +4,11 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from medunet_monai.io.dicom import decode_frames
-from medunet_monai.io.dicom_headers import read_dataset
+from medunet_monai.io.dicom.headers import read_dataset
+from medunet_monai.io.dicom.read import decode_frames
 from medunet_monai.io.discovery import find_sources
 from medunet_monai.io.read import read_scan
-from medunet_monai.io.scan import Format
+from medunet_monai.scan import Format
 
 REFERENCES = {
     "dcm_qa_me/In/2_me_FieldMap_GRE_echo1": "dcm_qa_me/Ref/me_FieldMap_GRE_2_e1.nii",

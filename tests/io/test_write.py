@@ -8,8 +8,8 @@ from PIL import Image
 from medunet_monai.errors import OutputError
 from medunet_monai.io import itk_process
 from medunet_monai.io.read import read_scan
-from medunet_monai.io.scan import Scan
 from medunet_monai.io.write import label_suffix, probability_suffix, write_labels, write_probabilities, write_scan
+from medunet_monai.scan import Scan
 from tests.io.files import AXIAL, FLIP, random_affine, save, slices, srows, volume, write_nifti
 
 

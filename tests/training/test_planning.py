@@ -5,7 +5,7 @@ import numpy as np
 from medunet_monai.datasets.layouts import open_dataset
 from medunet_monai.datasets.phantom import phantom, phantom_set
 from medunet_monai.datasets.records import Case, LabelledScan, LabelledSet
-from medunet_monai.io.scan import Scan
+from medunet_monai.scan import Scan
 from medunet_monai.training.planning import make_plan
 
 

@@ -1,0 +1,1 @@
+"""Pictures for people: previews, comparisons and training curves."""

@@ -1,0 +1,1 @@
+"""The prediction job: from an input folder to results, their records, a table and a page."""

@@ -1,0 +1,64 @@
+"""Pre-processing as MONAI dictionary transforms."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+
+from medunet_monai.io.read import read_scan
+from medunet_monai.io.tensor import scan_to_tensor, tensor_to_scan
+from medunet_monai.plan import Plan
+from medunet_monai.preprocessing.intensity import scale_intensity
+from medunet_monai.preprocessing.suitability import check_scan, fit_channels
+from medunet_monai.scan import Scan
+
+SCAN = "scan"
+
+
+class LoadImageOrSeriesd(MapTransform):
+    """Reads a file or a DICOM series, and keeps the decoded `Scan` under "scan" for the writers.
+
+    A channel-first MetaTensor passes through. MONAI Deploy leaves out transforms with LoadImage in their name.
+    """
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        result = dict(data)
+        for key in self.key_iterator(result):
+            if not isinstance(result[key], torch.Tensor):
+                result[SCAN] = result[key] if isinstance(result[key], Scan) else read_scan(result[key])
+                result[key] = scan_to_tensor(result[SCAN])
+        return result
+
+
+class _PlanTransform(MapTransform):
+    def __init__(self, keys: KeysCollection, plan: Plan) -> None:
+        super().__init__(keys)
+        self.plan = plan
+
+    def voxels(self, scan: Scan) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        result = dict(data)
+        for key in self.key_iterator(result):
+            image = result[key]
+            scan = tensor_to_scan(image)
+            voxels = torch.from_numpy(self.voxels(scan))
+            result[key] = MetaTensor(voxels.reshape(-1, *image.shape[1:]), meta=dict(image.meta))
+        return result
+
+
+class CheckScand(_PlanTransform):
+    """Refuses a scan that the plan does not suit, and gives a picture the plan's channels."""
+
+    def voxels(self, scan: Scan) -> Any:
+        check_scan(scan, self.plan)
+        return fit_channels(scan, self.plan)
+
+
+class ScaleIntensityByPland(_PlanTransform):
+    def voxels(self, scan: Scan) -> Any:
+        return scale_intensity(scan, self.plan)

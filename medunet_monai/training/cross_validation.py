@@ -1,0 +1,158 @@
+"""Training several networks on the same folds, and comparing them."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from medunet_monai.bundle.layout import SHIPPED, WEIGHTS, read_json, shipped_overlays
+from medunet_monai.configs.opening import open_config
+from medunet_monai.datasets.layouts import open_dataset
+from medunet_monai.datasets.records import LabelledScan, LabelledSet
+from medunet_monai.datasets.split import fold_count, resolve_fold, split
+from medunet_monai.errors import OptionError, OutputError
+from medunet_monai.evaluation.comparison import Comparison, NetworkResult, compare
+from medunet_monai.evaluation.scoring import read_scores
+from medunet_monai.figures.side_by_side import write_side_by_side
+from medunet_monai.inference.segmenter import Segmenter
+from medunet_monai.io.atomic import write_text
+from medunet_monai.ranks import from_all_ranks, join_ranks
+from medunet_monai.store.locate import locate
+from medunet_monai.training.folder import RunFolder
+from medunet_monai.training.launch import train
+from medunet_monai.training.run import MAY_CHANGE_ON_RESUME
+
+_SHOWN_CASES = 4
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Entrant:
+    folder: Path
+    bundle: str | Path
+    overlays: tuple[str | Path, ...]
+    config: Mapping[str, Any]
+
+    def run(self, fold: int | str) -> RunFolder:
+        return RunFolder(self.folder / f"fold_{fold}")
+
+
+def crossval(
+    dataset_dir: str | Path,
+    output_dir: str | Path,
+    networks: Sequence[str | Path] = (),
+    *,
+    bundle: str | Path = "mu_net",
+    fold: int | str | Sequence[int | str] = (),
+    overlays: Sequence[str | Path] = (),
+    trust: bool = False,
+    **options: Any,
+) -> Comparison | None:
+    """Train each network on every fold, or on those in `fold`, and write the table and picture. Rank 0 returns it.
+
+    A network is a bundle, or an overlay on `bundle`. Finished folds are kept, so the same call resumes.
+    """
+    root, dataset = Path(output_dir), open_dataset(dataset_dir)
+    named = [networks] if isinstance(networks, str | Path) else networks or [bundle]
+    entrants = [_entrant(network, root, bundle, overlays, trust, options) for network in named]
+    if len({entrant.folder.name.lower() for entrant in entrants}) < len(entrants):
+        raise OptionError("Two of the networks have one name. Rename a file or folder.")
+    if len(counts := {fold_count(dataset, entrant.config["folds"]) for entrant in entrants}) > 1:
+        raise OptionError("The networks' configs ask for different numbers of folds. Give one with --folds.")
+    count = counts.pop()
+    asked = [fold] if isinstance(fold, int | str) else fold or range(count)
+    folds = list(dict.fromkeys(resolve_fold(dataset, one) for one in asked))
+    held_out = [split(dataset, fold=one, folds=count)[1] for one in folds]
+    if not all(held_out):
+        raise OptionError("Fold all holds nothing out, so it cannot be scored. Leave out --fold to run every fold.")
+    leads = join_ranks()[0] == 0
+    for entrant in entrants if leads else ():
+        _keep_settings(entrant, dataset)
+
+    for one in folds:
+        for entrant in entrants:
+            run = entrant.run(one)
+            if not from_all_ranks(run.finished)[0]:
+                logger.info("\n%s, fold %s", entrant.folder.name, one)
+                train(
+                    dataset_dir, run.root, entrant.bundle, overlays=entrant.overlays, trust=trust, fold=one, **options
+                )
+    if not leads:
+        return None
+    shown = held_out[0][:: max(1, len(held_out[0]) // _SHOWN_CASES)][:_SHOWN_CASES]
+    with FileLock(root / ".lock"):  # other networks or folds may be running into the same folder
+        return _report(root, entrants, folds, [case.read() for case in shown], trust or "_target_" in str(options))
+
+
+def _entrant(
+    network: str | Path,
+    root: Path,
+    bundle: str | Path,
+    overlays: Sequence[str | Path],
+    trust: bool,
+    options: Mapping[str, Any],
+) -> _Entrant:
+    path = Path(network)
+    if network in shipped_overlays() or path.suffix.lower() == ".json":
+        name, overlays = path.stem, (*overlays, network)
+    elif network in SHIPPED or path.exists() or "://" in str(network):
+        name, bundle = path.stem if path.is_file() else path.resolve().name, network
+    else:
+        known = ", ".join([*SHIPPED, *shipped_overlays()])
+        raise OptionError(f"There is no network {network}. Give a bundle, a JSON overlay, or one of {known}.")
+    config = open_config(bundle, "train", trust=trust, overlays=overlays, options=options).get()
+    return _Entrant(folder=root / name, bundle=bundle, overlays=tuple(overlays), config=config)
+
+
+def _keep_settings(entrant: _Entrant, dataset: LabelledSet) -> None:
+    """Folds that were trained in different ways must never share a mean."""
+    names = "\n".join(case.name for case in dataset.cases).encode(errors="backslashreplace")
+    settings = {key: value for key, value in entrant.config.items() if key not in (*MAY_CHANGE_ON_RESUME, "_meta_")}
+    settings["cases"] = hashlib.sha256(names).hexdigest()
+    if settings["finetune"]:
+        settings["weights"] = hashlib.sha256((locate(entrant.bundle) / WEIGHTS).read_bytes()).hexdigest()
+    text, path = json.dumps(settings, default=str), entrant.folder / "settings.json"
+    runs = [RunFolder(folder) for folder in entrant.folder.glob("fold_*")]
+    if not path.exists() and entrant.folder.exists() and any(entrant.folder.iterdir()):
+        raise OutputError(f"{entrant.folder} already holds other files. Choose another output_dir.")
+    if not any(run.finished or run.checkpoint.exists() for run in runs):
+        write_text(path, text)
+    before, now = read_json(path), json.loads(text)
+    if changed := sorted(key for key in before | now if before.get(key) != now.get(key)):
+        raise OptionError(
+            f"{entrant.folder} holds folds with other settings: {', '.join(changed)}. "
+            "Repeat their command, or choose another output_dir."
+        )
+
+
+def _report(
+    root: Path, entrants: list[_Entrant], folds: list[int | str], cases: list[LabelledScan], trust: bool
+) -> Comparison:
+    results, labels = [], [dict[str, np.ndarray]() for _ in cases]
+    for entrant in entrants:
+        name, options = entrant.folder.name, {key: entrant.config[key] for key in ("device", "precision")}
+        # The user's own overlays and options may have put code into the fold's configs.
+        segmenter = Segmenter(entrant.run(folds[0]).root, trust=trust or bool(entrant.overlays), **options)
+        for _ in range(2):  # the first pass readies the engine for each size
+            began = time.perf_counter()
+            for case, by_network in zip(cases, labels, strict=True):
+                by_network[name] = segmenter.label_scan(case.scan)
+        results.append(
+            NetworkResult(
+                name=name,
+                seconds_per_case=(time.perf_counter() - began) / len(cases),
+                folds=[read_scores(entrant.run(fold).scores) for fold in folds],
+                parameters=sum(tensor.numel() for tensor in segmenter.network.parameters()),
+            )
+        )
+    comparison = compare(results)
+    comparison.write(root)
+    write_side_by_side(list(zip(cases, labels, strict=True)), segmenter.plan, root / "comparison.png")
+    return comparison
