@@ -1,24 +1,22 @@
 """Reading a whole set once before training: to list all that is wrong, and to make later reads cheap."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
 
+from medunet_monai.class_names import side_of
 from medunet_monai.datasets.coding import is_picture
 from medunet_monai.datasets.progress import progress
 from medunet_monai.datasets.records import Case, LabelledScan, LabelledSet
 from medunet_monai.errors import DatasetError, MedunetError, OutputError
 from medunet_monai.io.atomic import atomic_path
-from medunet_monai.scan import Scan
-
-_SIDE = re.compile(r"(?<![a-z])(left|right)(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -47,13 +45,13 @@ def check_dataset(dataset: LabelledSet, cache_dir: str | Path) -> LabelledSet:
     if all(item.picture for item in checked) and {item.channels for item in checked} == {1, 3}:
         checked = [_in_colour(item) if item.channels == 1 else item for item in checked]
     problems += _disagreements(checked)
-    if not problems and not any(item.has_foreground for item in checked):
+    if not (problems or dataset.holds_none or dataset.unlabelled) and not any(item.has_foreground for item in checked):
         problems.append("No label in the set marks anything but background. Check how the masks were saved.")
     if problems := list(dict.fromkeys(problems)):
         heading = [f"The set has {len(problems)} problems:"] if len(problems) > 1 else []
         raise DatasetError("\n".join(heading + problems))
-    stated = {item.modality for item in checked}
-    modality = dataset.modality or (stated.pop() if len(stated) == 1 else None)
+    stated = {item.modality or dataset.modality for item in checked}
+    modality = stated.pop() if len(stated) == 1 else None
     return replace(dataset, cases=tuple(item.case for item in checked), modality=modality)
 
 
@@ -62,13 +60,21 @@ def _check_case(case: Case, class_names: Sequence[str], cache_dir: Path) -> _Che
     scan, labels = labelled.scan, labelled.labels
     if labels.shape != scan.voxels.shape[1:] or labels.max() >= len(class_names):
         raise DatasetError(f"{_named(case)}: its label has another shape, or more classes than the set. Correct it.")
-    if not (scan.oriented or is_picture(scan)) and any(map(_SIDE.search, class_names)):
+    if not (scan.oriented or is_picture(scan)) and any(map(side_of, class_names)):
         raise DatasetError(
             f"{_named(case)}: its header does not say which side is left, and the classes have sides. "
             "Convert it again from DICOM, or set its orientation."
         )
+    arrays = _arrays(labelled)
+    digests = {name: _digest(array) for name, array in arrays.items()}
+    content = repr((digests, sorted(labelled.unknown_classes)))
+    case = replace(case, digest=hashlib.sha256(content.encode()).hexdigest()[:32])
     if not is_picture(scan) or labels.shape[2] > 1:
-        case = replace(case, read=_cached(labelled, cache_dir))
+        paths = {name: _store(array, cache_dir / f"{digests[name]}.npy") for name, array in arrays.items()}
+        bare = LabelledScan(
+            scan=replace(scan, voxels=np.empty(0)), labels=np.empty(0), unknown_classes=labelled.unknown_classes
+        )
+        case = replace(case, read=partial(_read_cached, bare, paths))
     return _Checked(case, len(scan.voxels), is_picture(scan), scan.modality, bool(labels.any()))
 
 
@@ -96,18 +102,26 @@ def _read_in_colour(read: Callable[[], LabelledScan]) -> LabelledScan:
     return replace(grey, scan=replace(grey.scan, voxels=grey.scan.voxels.repeat(3, axis=0)))
 
 
-def _cached(labelled: LabelledScan, folder: Path) -> Callable[[], LabelledScan]:
-    arrays = (labelled.scan.voxels, labelled.labels, labelled.field_of_view)
-    paths = [_store(array, folder) for array in arrays if array is not None]
-    return partial(_read_cached, replace(labelled.scan, voxels=np.empty(0)), paths)
+def _arrays(case: LabelledScan) -> dict[str, np.ndarray]:
+    """In Fortran order: slices along K stay together, as the files store them."""
+    arrays = {
+        "voxels": case.scan.voxels,
+        "labels": case.labels,
+        "field_of_view": case.field_of_view,
+        "known": case.known,
+    }
+    return {name: np.asfortranarray(array) for name, array in arrays.items() if array is not None}
 
 
-def _store(array: np.ndarray, folder: Path) -> Path:
-    """Named by content, so that runs can share a folder and a stale file is never mistaken for a new one."""
-    array = np.asfortranarray(array)  # slices along K stay together, as the files store them
+def _digest(array: np.ndarray) -> str:
     digest = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
     digest.update(array.T.data)
-    path = folder / f"{digest.hexdigest()[:32]}.npy"
+    return digest.hexdigest()[:32]
+
+
+def _store(array: np.ndarray, path: Path) -> Path:
+    """Files are named by content, so that runs can share a folder and a stale one is never taken for a new one."""
+    folder = path.parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
@@ -119,7 +133,7 @@ def _store(array: np.ndarray, folder: Path) -> Path:
     return path
 
 
-def _read_cached(scan: Scan, paths: list[Path]) -> LabelledScan:
+def _read_cached(bare: LabelledScan, paths: dict[str, Path]) -> LabelledScan:
     # Copy on write: callers may change their arrays, and the files stay as they are.
-    voxels, labels, *field_of_view = (np.asarray(np.load(path, mmap_mode="c")) for path in paths)
-    return LabelledScan(scan=replace(scan, voxels=voxels), labels=labels, field_of_view=next(iter(field_of_view), None))
+    arrays: dict[str, Any] = {name: np.asarray(np.load(path, mmap_mode="c")) for name, path in paths.items()}
+    return replace(bare, scan=replace(bare.scan, voxels=arrays.pop("voxels")), **arrays)

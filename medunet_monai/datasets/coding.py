@@ -25,6 +25,7 @@ class Coding:
     class_names: tuple[str, ...]
     index_of: Mapping[int, int]
     any_foreground: bool = False  # a mask's only non-zero value is class 1, whatever it is
+    ignored: frozenset[int] = frozenset()  # values that say "not labelled here"
 
     @classmethod
     def binary(cls, foreground: str, background: str = "background") -> Self:
@@ -44,8 +45,20 @@ class Coding:
 
     def decode(self, mask: Scan, path: Path) -> np.ndarray:
         """The mask's class indices, on its own grid."""
+        return self.decode_known(mask, path)[0]
+
+    def decode_known(self, mask: Scan, path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+        """The class indices, and where they count if the mask has ignored values. The indices are 0 there."""
         values = mask_values(mask, path)
         present = distinct(values)
+        if ignored := sorted(self.ignored.intersection(present)):
+            known = ~np.isin(values, ignored)
+            background = next(value for value, index in self.index_of.items() if not index)
+            values = np.where(known, values, background)
+            return self._indices(mask, values, distinct(values), path), known
+        return self._indices(mask, values, present, path), None
+
+    def _indices(self, mask: Scan, values: np.ndarray, present: list[int], path: Path) -> np.ndarray:
         index_of = self._table(present, picture=is_picture(mask))
         if present[-1] >= COLOUR and not set(present) <= set(index_of) and max(index_of) < COLOUR:
             # Classes are declared by number, and a palette gives those numbers their colours.

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -49,7 +49,10 @@ class Manifest:
             coding = survey_masks(masks, [name.strip() for name in labels])
         else:
             try:
-                coding = Coding.named(_names_by_value(labels))
+                names = _names_by_value(labels)
+                ignored = frozenset(value for value, name in names.items() if value and name.lower() == "ignore")
+                named = Coding.named({value: name for value, name in names.items() if value not in ignored})
+                coding = replace(named, ignored=ignored)
             except ValueError as error:
                 raise DatasetError(f"{self.path}: {error}") from error
         if len(set(coding.class_names)) < len(coding.class_names):
@@ -60,7 +63,7 @@ class Manifest:
         credit = self.fields.get("reference")
         return LabelledSet(
             title=title,
-            cases=tuple(cases),
+            cases=tuple(replace(case, model_labelled=self.fields.get("model_labelled") is True) for case in cases),
             class_names=coding.class_names,
             coding=coding,
             modality=self._modality(),
@@ -94,8 +97,6 @@ def _names_by_value(labels: Any) -> dict[int, str]:
     if not isinstance(labels, dict):
         raise ValueError('"labels" must pair names with values, such as {"background": 0, "liver": 1}.')
     decathlon = all(key.strip().isdecimal() and isinstance(name, str) for key, name in labels.items())
-    if not decathlon and "ignore" in labels:
-        raise ValueError('partly labelled images (the "ignore" label) are not supported. Use fully labelled ones.')
     names: dict[int, str] = {}
     in_regions: set[int] = set()
     for name, stated in ((name, key) for key, name in labels.items()) if decathlon else labels.items():

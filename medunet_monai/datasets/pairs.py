@@ -59,9 +59,12 @@ def _read_pair(
         channels.append(on_grid(other.voxels, other, scan, image_path(image)))
     if len(channels) > 1:
         scan.voxels = np.concatenate(channels)
+    mask = read_mask(label)
+    labels, known = coding.decode_known(mask, label)
     return LabelledScan(
         scan=scan,
-        labels=read_labels(label, coding, scan),
+        labels=on_grid(labels, mask, scan, label),
+        known=None if known is None else on_grid(known, mask, scan, label),
         field_of_view=read_labels(field_of_view, Coding.binary("inside"), scan) > 0 if field_of_view else None,
     )
 
@@ -72,7 +75,8 @@ def page_cases(stack: Case) -> tuple[Case, ...]:
 
     def read(page: int) -> LabelledScan:
         scan = replace(whole().scan, voxels=whole().scan.voxels[..., page : page + 1].copy(), spatial_dims=2)
-        return LabelledScan(scan=scan, labels=whole().labels[..., page : page + 1].copy())
+        labels, known = (a if a is None else a[..., page : page + 1].copy() for a in (whole().labels, whole().known))
+        return replace(whole(), scan=scan, labels=labels, known=known)
 
     return tuple(
         replace(stack, name=f"slice {page}", patient=f"slice {page}", page=page, read=partial(read, page))

@@ -30,7 +30,9 @@ from medunet_monai.scan import Format, Source
 logger = logging.getLogger(__name__)
 
 _TRAINING = ("train", "training")
-_PARTS = (*_TRAINING, "val", "valid", "validation", "test", "testing")
+_VALIDATION = ("val", "valid", "validation")
+_TEST = ("test", "testing")
+_PARTS = (*_TRAINING, *_VALIDATION, *_TEST)
 _SLICE_NAME = re.compile(r"(?:.*(?:slice|frame|section)|z)?[-_ ]?(\d+)", re.IGNORECASE)
 
 
@@ -68,7 +70,8 @@ def open_plain(folder: Path) -> LabelledSet | None:
             problem=_problem(pair, namesakes[pair.name]),
             name=str(pair.name),
             patient=_patient(pair.name),
-            held_out=_part(pair.name) not in ("", *_TRAINING),
+            held_out=_part(pair.name) in _VALIDATION,
+            test=_part(pair.name) in _TEST,
         )
         for pair in sorted(pairs, key=lambda pair: natural_order(pair.name))
     ]

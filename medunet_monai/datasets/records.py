@@ -20,6 +20,13 @@ class LabelledScan:
     known: np.ndarray | None = None  # where the labels count, if not everywhere: (I, J, K) of bool
     unknown_classes: frozenset[int] = frozenset()  # not labelled here, so any background voxel may be one of these
 
+    @property
+    def scored(self) -> np.ndarray | None:
+        """Where a prediction can be judged, if not everywhere."""
+        if self.known is None or self.field_of_view is None:
+            return self.field_of_view if self.known is None else self.known
+        return self.known & self.field_of_view
+
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
@@ -28,10 +35,12 @@ class Case:
     read: Callable[[], LabelledScan]
     sequence: str = ""  # set by the reader, never from a user's file name: scores are shared under it
     held_out: bool = False  # on the validation side of the set's published split
+    test: bool = False  # scored once, at the end: never trained or validated on
     images: tuple[Path, ...] = ()  # a file for each channel, or a DICOM series' folder
     label: Path | None = None  # the label file, or a folder of its slices
     page: int | None = None  # which slice of those files, where a stack is cut into cases
     model_labelled: bool = False
+    digest: str = ""  # of its voxels and labels; set by `check_dataset`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,4 +59,4 @@ class LabelledSet:
 
     @property
     def has_published_split(self) -> bool:
-        return {case.held_out for case in self.cases} == {True, False}
+        return {case.held_out for case in self.cases if not case.test} == {True, False}

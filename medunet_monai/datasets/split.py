@@ -13,16 +13,27 @@ def split(dataset: LabelledSet, *, fold: int | str | None = None, folds: int = 5
     None means the published split where the set has one, and otherwise fold 0.
     """
     fold = resolve_fold(dataset, fold)
+    cases = _development_cases(dataset)
     if fold == "all":
-        return list(dataset.cases), []
+        return cases, []
     if fold == "published":
-        held_out = {case.patient for case in dataset.cases if case.held_out}
+        held_out = {case.patient for case in cases if case.held_out}
     else:
         held_out = _patients_in_fold(dataset, int(fold), fold_count(dataset, folds))
     return (
-        [case for case in dataset.cases if case.patient not in held_out],
-        [case for case in dataset.cases if case.patient in held_out],
+        [case for case in cases if case.patient not in held_out],
+        [case for case in cases if case.patient in held_out],
     )
+
+
+def test_cases(dataset: LabelledSet) -> list[Case]:
+    """The cases to score once, at the end. No fold holds them, or any other case of their patients."""
+    return [case for case in dataset.cases if case.test]
+
+
+def _development_cases(dataset: LabelledSet) -> list[Case]:
+    tested = {case.patient for case in test_cases(dataset)}
+    return [case for case in dataset.cases if case.patient not in tested]
 
 
 def resolve_fold(dataset: LabelledSet, fold: int | str | None) -> int | str:
@@ -42,7 +53,7 @@ def fold_count(dataset: LabelledSet, folds: int = 5) -> int:
     """The number of folds that this set gives: as asked, or one for each patient if there are fewer."""
     if type(folds) is not int or folds < 2:
         raise OptionError(f"folds must be a whole number from 2, not {folds!r}.")
-    patients = len({case.patient for case in dataset.cases})
+    patients = len({case.patient for case in _development_cases(dataset)})
     if patients < 2:
         raise OptionError("The set has only one patient, so none can be held out. Use fold all, or add patients.")
     return min(folds, patients)
@@ -51,7 +62,7 @@ def fold_count(dataset: LabelledSet, folds: int = 5) -> int:
 def _patients_in_fold(dataset: LabelledSet, fold: int, folds: int) -> set[str]:
     if fold >= folds:
         raise OptionError(f"fold must be from 0 to {folds - 1}, since the set is cut into {folds} folds, not {fold}.")
-    patients = list(dict.fromkeys(case.patient for case in dataset.cases))
+    patients = list(dict.fromkeys(case.patient for case in _development_cases(dataset)))
     if not dataset.contiguous:
         patients.sort(key=_lottery_number)
     return {patient for place, patient in enumerate(patients) if place * folds // len(patients) == fold}

@@ -52,11 +52,18 @@ def score_case(
     surfaces: bool = True,
     case: Case | None = None,
 ) -> list[Score]:
-    """A row for each foreground class, named after `case`. `surfaces=False` leaves out the distance measures."""
-    counts = confusion(predicted, reference.labels, len(class_names), reference.field_of_view)
+    """A row for each foreground class, named after `case`. `surfaces=False` leaves out the distance measures.
+
+    Classes that the reference does not label get no row, and where they are predicted counts as background.
+    """
+    if reference.unknown_classes:
+        predicted = np.where(np.isin(predicted, list(reference.unknown_classes)), 0, predicted)
+    counts = confusion(predicted, reference.labels, len(class_names), reference.scored)
     overlap = overlap_scores(counts)
     rows = []
     for index, name in enumerate(class_names[1:], start=1):
+        if index in reference.unknown_classes:
+            continue
         measures = {measure: float(values[index]) for measure, values in overlap.items()}
         if counts.any():
             measures["pixel_accuracy"] = float(np.trace(counts) / counts.sum())
@@ -77,8 +84,8 @@ def score_case(
 
 
 def _distances(found: np.ndarray, true: np.ndarray, reference: LabelledScan) -> dict[str, float]:
-    if reference.field_of_view is not None:
-        found, true = (np.logical_and(mask, reference.field_of_view) for mask in (found, true))
+    if (scored := reference.scored) is not None:
+        found, true = (np.logical_and(mask, scored) for mask in (found, true))
     axes = reference.scan.affine[:3, :3]
     distances = border_distances(found, true, axes)
     measures = {"hausdorff": distances.largest(), "hausdorff95": distances.percentile(95)}

@@ -70,7 +70,6 @@ def test_a_missing_channel_and_an_undeclared_value_are_listed(tmp_path):
         ('{"labels": {"1": "a", "2": "a"}}', "same name"),
         ('{"labels": {"a": -1}}', "whole number"),
         ('{"labels": {"background": 1, "a": 2}}', "0 as the background"),
-        ('{"labels": {"a": 1, "ignore": 2}}', "partly labelled"),
         ('{"labels": ["background", "a"]}', "names 2 classes, but the masks hold 3"),
         ('{"training": [{"image": 3}]}', "must have paths"),
     ],
