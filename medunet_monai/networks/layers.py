@@ -1,10 +1,17 @@
 """Parts that every network here uses."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 LEVELS = 5
+
+
+def logits_of(output: Tensor | Sequence[Tensor]) -> Tensor:
+    """A network with deep supervision returns a list, whose first entry is its answer."""
+    return output if isinstance(output, Tensor) else output[0]
 
 
 def conv_norm(in_channels: int, out_channels: int, kernel_size: int, *, relu: bool = True) -> nn.Sequential:
@@ -32,10 +39,11 @@ def concatenate(parts: list[Tensor]) -> Tensor:
 
 
 class PaddedNetwork(nn.Module):
-    """Pads its input so that four poolings divide it, and crops the logits back."""
+    """Pads its input to a multiple of `size_multiple`, which its poolings divide, and crops the logits back."""
 
-    def __init__(self, in_channels: int, out_channels: int, features: tuple[int, ...]) -> None:
+    def __init__(self, in_channels: int, out_channels: int, features: tuple[int, ...], size_multiple: int = 16) -> None:
         super().__init__()
+        self.size_multiple = size_multiple
         if min(in_channels, out_channels) < 1:
             raise ValueError(f"in_channels and out_channels must be positive, not {in_channels} and {out_channels}.")
         if len(features) != LEVELS or min(features) < 4:
@@ -45,8 +53,8 @@ class PaddedNetwork(nn.Module):
         raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
-        height, width = x.shape[2], x.shape[3]
-        below, right = (16 - height % 16) % 16, (16 - width % 16) % 16
-        if self.training and width <= 16:  # batch statistics need two values at the deepest level
-            right += 16
+        height, width, step = x.shape[2], x.shape[3], self.size_multiple
+        below, right = (step - height % step) % step, (step - width % step) % step
+        if self.training and width <= step:  # batch statistics need two values at the deepest level
+            right += step
         return self.logits(F.pad(x, [0, right, 0, below]))[:, :, :height, :width]

@@ -16,9 +16,11 @@ from torch import Tensor, nn
 
 from medunet_monai import __version__
 from medunet_monai.devices import has_native_bf16
-from medunet_monai.errors import BundleError, OutputError
+from medunet_monai.errors import OutputError
 from medunet_monai.io.atomic import atomic_path
 from medunet_monai.networks.layers import PaddedNetwork
+from medunet_monai.networks.tracing import ConversionError
+from medunet_monai.plan import Plan
 
 # OpenVINO reports its own import unless told first. Without its telemetry package it uses a stub that does nothing.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -28,14 +30,10 @@ import openvino as ov  # noqa: E402
 _CACHED_NETWORKS = 32
 
 
-class ConversionError(BundleError):
-    """OpenVINO cannot run this network."""
-
-
-class OpenVinoEngine:
+class OpenVinoBackend:
     """Each core takes whole windows in turn, which keeps a window's maps in that core's cache."""
 
-    def __init__(self, network: nn.Module, channels: int, precision: str) -> None:
+    def __init__(self, network: nn.Module, plan: Plan, precision: str) -> None:
         core = ov.Core()
         bf16 = precision == "auto" and has_native_bf16(torch.device("cpu"))
         threads = torch.get_num_threads()
@@ -45,7 +43,9 @@ class OpenVinoEngine:
             "NUM_STREAMS": threads,
             "ENABLE_CPU_PINNING": False,  # other commands may be running too
         }
-        self.queue = ov.AsyncInferQueue(core.compile_model(_cached(core, network, channels), "CPU", settings))
+        self.queue = ov.AsyncInferQueue(
+            core.compile_model(_cached(core, network, plan.network_channels), "CPU", settings)
+        )
         self.queue.set_callback(_keep_result)
 
     def __call__(self, windows: Tensor) -> Tensor:
