@@ -16,8 +16,26 @@ class Format(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SeriesFacts:
+    """What the headers of a DICOM case say about it. The keys are digests, which show nothing of the patient."""
+
+    number: int | None = None
+    description: str = ""  # free text from the scanner, on one line
+    sequence: str = ""
+    modality: str | None = None
+    kind: str = ""  # water, fat, in_phase, opposed_phase, fat_fraction, adc, b800 and the like; empty if not stated
+    series_key: str = ""  # shared by the echoes and phases of a series; each key is empty where its UID is missing
+    study_key: str = ""
+    frame_key: str = ""  # equal where positions in the patient can be compared
+    dixon_key: str = ""  # equal for the water and fat images of one acquisition, which share a grid
+
+
+@dataclass(frozen=True, kw_only=True)
 class Source:
-    """One case's input: found, but not yet decoded."""
+    """One case's input: found, but not yet decoded.
+
+    Inside a zip file, paths go on past the archive's name, as in export.zip/DICOM/IM1. io/archives.py opens them.
+    """
 
     path: Path  # what messages name: the file, or a series' folder
     files: tuple[Path, ...]  # every file that decoding reads
@@ -25,6 +43,9 @@ class Source:
     name: PurePosixPath  # place under the searched folder, without an extension
     # DICOM only: each slice as (index into `files`, frame in that file). Empty means every frame of every file.
     slices: tuple[tuple[int, int], ...] = ()
+    archive: Path | None = None  # the zip file that holds `files`
+    series: SeriesFacts | None = field(default=None, compare=False)  # DICOM only
+    headers: tuple[Any, ...] = field(default=(), compare=False, repr=False)  # of `slices`, as the search parsed them
 
 
 @dataclass

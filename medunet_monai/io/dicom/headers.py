@@ -12,6 +12,7 @@ from pydicom.dataset import Dataset, FileDataset
 from pydicom.multival import MultiValue
 from pydicom.uid import UID
 
+from medunet_monai.io.dicom.kinds import kind_in_type
 from medunet_monai.io.refusals import check_shape
 
 MAX_FRAMES = 100_000
@@ -67,6 +68,12 @@ class Slice:
     rescale: tuple[float, float]  # slope, intercept
     variants: tuple[tuple[float | str, ...], ...]  # one for each of VARIANTS
     named_as_localizer: bool
+    description: str
+    sequence: str
+    kind: str
+    frame_uid: str
+    time: str
+    time_point: int | None
     problem: str | None  # why it cannot be read as a slice
 
 
@@ -146,6 +153,9 @@ def _slices(dataset: Dataset, path: Path, shape: tuple[int, int], frames: int) -
         "modality": modality if (modality := str(dataset.get("Modality"))) in _MODALITIES else None,
         "named_as_localizer": bool(_LOCALIZER_WORDS.search(str(_value([dataset], "SeriesDescription")))),
         "problem": problem,
+        "description": str(_value([dataset], "SeriesDescription") or ""),
+        "sequence": str(_value([dataset], "SequenceName", "PulseSequenceName") or ""),
+        "frame_uid": str(_value([dataset], "FrameOfReferenceUID") or ""),
     }
     if problem or not per_frame:
         return [_slice([*shared, dataset], 0, common)]
@@ -169,6 +179,9 @@ def _slice(places: list[Dataset], frame: int, common: dict[str, Any]) -> Slice:
         thickness=abs(sum(thickness)) or 1.0,
         rescale=(slope or 1.0, intercept),
         variants=tuple(_sortable(_value(places, *keywords)) for _, keywords in VARIANTS),
+        kind=kind_in_type(tuple(map(str, _values(_value(places, "FrameType", "ImageType"))))),
+        time=str(_value(places, "AcquisitionTime") or ""),
+        time_point=_whole_number(_value(places, "TemporalPositionIndex", "TemporalPositionIdentifier")),
         **common,
     )
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from medunet_monai.errors import InputError
+from medunet_monai.io.dicom.facts import series_facts
 from medunet_monai.io.dicom.headers import VARIANTS, DamagedError, NotAScanError, Slice, read_dataset, read_slices
 from medunet_monai.io.dicom.stack import by_position, check_slices, same_plane, stack
 from medunet_monai.io.names import mirrored_name
@@ -45,14 +46,23 @@ def add_series(files: list[Path], root: Path, found: Discovery) -> None:
                 tags = (f"series{series[first.series] if first.series_number is None else first.series_number}", *tags)
             path = root if root in files[:1] else folder
             try:
-                ordered, _ = stack(volume.slices, path)
+                ordered, affine = stack(volume.slices, path)
             except InputError as error:
                 found.refused.append((path, str(error)))
                 continue
             numbers = {file: number for number, file in enumerate(dict.fromkeys(image.path for image in ordered))}
             name = mirrored_name(path, root, *tags)
             places = tuple((numbers[image.path], image.frame) for image in ordered)
-            found.sources.append(Source(path=path, files=tuple(numbers), format=Format.DICOM, name=name, slices=places))
+            found.sources.append(
+                Source(
+                    path=path,
+                    files=tuple(numbers),
+                    format=Format.DICOM,
+                    name=name,
+                    slices=places,
+                    series=series_facts(ordered, affine),
+                )
+            )
 
 
 def _grouped(items: Iterable[Any], key: Callable[[Any], Hashable]) -> dict[Any, list[Any]]:
