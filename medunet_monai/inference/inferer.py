@@ -23,6 +23,7 @@ from medunet_monai.inference.windows import slice_probabilities
 from medunet_monai.io.tensor import tensor_to_scan
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.axes import Box, SliceAxes
+from medunet_monai.preprocessing.planes import best_plane
 from medunet_monai.preprocessing.slices import (
     box_shape,
     cut,
@@ -37,7 +38,7 @@ from medunet_monai.scan import Scan
 _SCORES_AT_ONCE = {"cpu": 2**23}
 _SCORES_AT_ONCE_ON_GPU = 2**26
 _TTA_ZOOMS = (1.0, 0.9, 1.12)
-_ENSEMBLE_AGREES_ON = ("class_names", "channels", "modality", "plane", "scaling", "skip_air")
+_ENSEMBLE_AGREES_ON = ("class_names", "channels", "modalities", "planes", "scaling", "intensity_range", "skip_air")
 
 
 class SliceStreamInferer(Inferer):
@@ -96,24 +97,26 @@ class SliceStreamInferer(Inferer):
         for frame in range(len(labels)):
             one = replace(scan, voxels=scan.voxels[frame * step : (frame + 1) * step])
             outputs = [labels[frame : frame + 1], *([] if probabilities is None else [probabilities])]
+            plane = best_plane(one, self.plan)
             if needs_reformat(one, self.plan):
                 upright = reformat(one, self.plan)
                 results = [np.zeros((len(out), *upright.voxels.shape[1:]), out.dtype) for out in outputs]
-                self._stream(upright, engines, *results)
+                self._stream(upright, plane, engines, *results)
                 for result, out in zip(results, outputs, strict=True):
                     resample(result, upright.affine, out, one.affine, order=0)
             else:
-                self._stream(one, engines, *outputs)
+                self._stream(one, plane, engines, *outputs)
         return labels
 
     def _stream(
         self,
         scan: Scan,
+        plane: str,
         engines: list[tuple[Plan, Engine]],
         labels: np.ndarray,
         probabilities: np.ndarray | None = None,
     ) -> None:
-        axes = SliceAxes.of(scan, self.plan.plane)
+        axes = SliceAxes.of(scan, plane)
         view = axes.view(scan.voxels)
         if probabilities is not None:
             probabilities[0] = 255

@@ -1,40 +1,53 @@
 """Class probabilities for slices of any size."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from monai.inferers import sliding_window_inference
 from torch import Tensor
 from torch.nn import functional as F
 
-from medunet_monai.inference.engines import Engine
-from medunet_monai.plan import SIZE_MULTIPLE, Plan
+from medunet_monai.plan import Plan
 
+Forward = Callable[[Tensor], Tensor | Sequence[Tensor]]
 _OVERLAP = 64  # pixels
 _WINDOWS_AT_ONCE = 16
+_LEAST_OF_A_WINDOW = 0.75  # a network has never seen its padding much nearer to the centre than in a training window
 
 
-def _rounded_up(size: float) -> int:
-    return math.ceil(size / SIZE_MULTIPLE) * SIZE_MULTIPLE
-
-
-def _even_tile(size: int, largest: int, overlap: int) -> int:
-    """The smallest tile that covers `size` in as few steps as the largest would."""
-    count = max(1, math.ceil((size - overlap) / (largest - overlap)))
-    return min(size, _rounded_up((size + (count - 1) * overlap) / count))
-
-
-def slice_probabilities(slices: Tensor, engine: Engine, plan: Plan) -> Tensor:
+def slice_probabilities(slices: Tensor, forward: Forward, plan: Plan) -> Tensor:
     """Whole slices where they fit the plan's tile, and blended sliding windows where they do not."""
+
+    def logits_of(windows: Tensor) -> Tensor:
+        output = forward(windows)
+        return output if isinstance(output, Tensor) else output[0]  # the rest are for deep supervision
+
     height, width = slices.shape[2:]
-    # A network has never seen its padding much nearer to the centre than in a training window.
-    size = [_rounded_up(max(have, 0.75 * trained)) for have, trained in zip((height, width), plan.window, strict=True)]
+    size, tile, overlap = _layout((height, width), plan)
     top, left = (size[0] - height) // 2, (size[1] - width) // 2
     padded = F.pad(slices, [left, size[1] - width - left, top, size[0] - height - top])
-    overlap = min(_OVERLAP, min(plan.tile) // 2)
-    tile = [_even_tile(have, largest, overlap) for have, largest in zip(size, plan.tile, strict=True)]
     if tile == size:
-        logits = engine(padded)
+        logits = logits_of(padded)
     else:
         shares = [(overlap - 0.5) / side if side < have else 0.0 for side, have in zip(tile, size, strict=True)]
-        logits = sliding_window_inference(padded, tile, _WINDOWS_AT_ONCE, engine, overlap=shares, mode="gaussian")  # type: ignore[assignment]
+        logits = sliding_window_inference(padded, tile, _WINDOWS_AT_ONCE, logits_of, overlap=shares, mode="gaussian")  # type: ignore[assignment]
     return logits[:, :, top : top + height, left : left + width].softmax(1)
+
+
+def _layout(shape: tuple[int, int], plan: Plan) -> tuple[list[int], list[int], int]:
+    """The size to pad a slice to, the size of the tiles that cover it, and their overlap."""
+    if plan.fixed_window:
+        size = [max(have, trained) for have, trained in zip(shape, plan.window, strict=True)]
+        return size, list(plan.window), min(_OVERLAP, min(plan.window) // 2)
+
+    def rounded_up(length: float) -> int:
+        return math.ceil(length / plan.size_multiple) * plan.size_multiple
+
+    def even_tile(length: int, largest: int) -> int:
+        """The smallest tile that covers `length` in as few steps as the largest would."""
+        count = max(1, math.ceil((length - overlap) / (largest - overlap)))
+        return min(length, rounded_up((length + (count - 1) * overlap) / count))
+
+    overlap = min(_OVERLAP, min(plan.tile) // 2)
+    size = [rounded_up(max(have, _LEAST_OF_A_WINDOW * side)) for have, side in zip(shape, plan.window, strict=True)]
+    return size, [even_tile(have, largest) for have, largest in zip(size, plan.tile, strict=True)], overlap

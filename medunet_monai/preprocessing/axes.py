@@ -60,6 +60,8 @@ def _tie(cosines: np.ndarray, stored: tuple[int, ...]) -> list[float]:
 
 def bounding_box(volume: np.ndarray) -> Box | None:
     """The smallest box around the non-zero voxels of a 3D array."""
+    if all(volume[(slice(None),) * axis + (end,)].any() for axis in (0, 1, 2) for end in (0, -1)):
+        return tuple(slice(0, size) for size in volume.shape)  # most scans, and far quicker to see
     in_plane = np.asarray(volume.any(axis=0))
     if not in_plane.any():
         return None

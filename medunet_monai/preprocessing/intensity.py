@@ -4,35 +4,14 @@ import numpy as np
 
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.axes import Box, SliceAxes, bounding_box
+from medunet_monai.preprocessing.modality import STORED_OFFSET, hounsfield_offset, modality_of
+from medunet_monai.preprocessing.modality import looks_like_ct as looks_like_ct
+from medunet_monai.preprocessing.sampling import content_sample as content_sample
+from medunet_monai.preprocessing.sampling import sample as sample
 from medunet_monai.scan import Scan
 
 AIR = 0.1  # on the body scale, where air is 0 and bright tissue is 1
 BRIGHTEST = 1.5
-_SAMPLE_SIZE = 300_000
-
-
-def sample(volume: np.ndarray) -> np.ndarray:
-    """An even subset of the voxels, enough for percentiles."""
-    long_axes = max(1, sum(size > 64 for size in volume.shape))
-    step = max(1, round((volume.size / _SAMPLE_SIZE) ** (1 / long_axes)))
-    return volume[tuple(slice(None, None, step if size > 64 else 1) for size in volume.shape)].astype(float).ravel()
-
-
-def content_sample(scan: Scan) -> np.ndarray:
-    """A sample of the first channel, without any zero padding around it."""
-    volume = SliceAxes.of(scan, "axial").view(scan.voxels)[0]
-    return sample(volume[bounding_box(volume) or ()])
-
-
-def looks_like_ct(values: np.ndarray) -> bool:
-    """Hounsfield units put soft tissue just above 0, and air near −1000 or, in a tight crop, fat near −100."""
-
-    def share(low: float, high: float) -> float:
-        return float(np.mean((values > low) & (values < high) & (values != 0)))
-
-    if share(-1100, -850) > 0.02:
-        return share(-150, 150) > 2 * share(-700, -400) and share(-150, 150) > 0.02 and share(400, np.inf) < 0.15
-    return share(-130, -60) > 0.05 and share(20, 200) > 0.25 and share(-np.inf, -150) < share(-130, -60)
 
 
 def body_range(values: np.ndarray) -> tuple[float, float]:
@@ -45,26 +24,35 @@ def body_range(values: np.ndarray) -> tuple[float, float]:
     return air, float(np.percentile(body, 99))
 
 
+def taken_as_ct(scan: Scan, plan: Plan) -> bool:
+    """A plan for CT alone takes every scan as CT; one for several modalities has to look."""
+    return "CT" in plan.modalities and scan.calibrated and (not plan.other_modalities or modality_of(scan) == "CT")
+
+
 def scale_intensity(scan: Scan, plan: Plan) -> np.ndarray:
-    """The voxels as float32, each channel or frame scaled by itself as the plan says."""
+    """The voxels as float32, each channel or frame scaled by itself as the plan says for the scan's modality."""
+    is_ct = taken_as_ct(scan, plan)
+    rule, limits = plan.scaling_for("CT" if is_ct else None), plan.intensity_range
+    if is_ct and limits and limits[0] < STORED_OFFSET / 2:  # a higher range was learned on stored values
+        offset = hounsfield_offset(scan)
+        limits = (limits[0] + offset, limits[1] + offset)
     scaled = np.zeros_like(scan.voxels, dtype=np.float32)
     axes = SliceAxes.of(scan, plan.plane)
     for source, target in zip(axes.view(scan.voxels), axes.view(scaled), strict=True):
         box: Box | None = bounding_box(source) if scan.calibrated else ()
         if box is not None:
-            _scale(source[box], target[box], plan)
+            _scale(source[box], target[box], rule, limits)
     return scaled
 
 
-def _scale(source: np.ndarray, target: np.ndarray, plan: Plan) -> None:
-    if plan.scaling == "zscore":
+def _scale(source: np.ndarray, target: np.ndarray, rule: str, limits: tuple[float, float] | None) -> None:
+    if rule == "zscore":
         values = sample(source)
         low, high = np.percentile(values, (0.1, 99.9))
         values = values.clip(low, high)
         zero, unit = values.mean(), values.std() or 1.0
         limits = (low - unit, high + unit)
-    elif plan.scaling == "range" and plan.intensity_range:
-        limits = plan.intensity_range
+    elif rule == "range" and limits:
         zero, unit = limits[0], limits[1] - limits[0]
     else:
         zero, bright = body_range(sample(source))

@@ -6,12 +6,12 @@ import numpy as np
 
 from medunet_monai.errors import InputError
 from medunet_monai.plan import Plan
-from medunet_monai.preprocessing.axes import SliceAxes
-from medunet_monai.preprocessing.intensity import content_sample, looks_like_ct
+from medunet_monai.preprocessing.intensity import taken_as_ct
+from medunet_monai.preprocessing.modality import hounsfield_offset, modality_of, stated_modality
+from medunet_monai.preprocessing.planes import MAX_COARSENESS, best_axes, coarseness
 from medunet_monai.preprocessing.slices import planned_size
 from medunet_monai.scan import Scan
 
-MAX_COARSENESS = 6  # times the plan's pixel size
 MIN_PIXELS = 8
 MAX_SLICE_PIXELS = 2**27
 MAX_PLANNED_VOXELS = 2**30
@@ -45,7 +45,7 @@ def check_scan(scan: Scan, plan: Plan) -> None:
 
 
 def _check_size(scan: Scan, plan: Plan) -> None:
-    axes = SliceAxes.of(scan, plan.plane)
+    axes = best_axes(scan, plan)
     slices, *stored = axes.view(scan.voxels).shape[1:]
     size = planned_size(tuple(stored), axes, plan)
     pixels = " × ".join(f"{mm:.3g}" for mm in axes.spacing[1:])
@@ -56,7 +56,7 @@ def _check_size(scan: Scan, plan: Plan) -> None:
         )
     if not plan.spacing:
         return
-    if min(stored) == 1 or any(a > MAX_COARSENESS * b for a, b in zip(axes.spacing[1:], plan.spacing, strict=True)):
+    if min(stored) == 1 or coarseness(axes, plan) > MAX_COARSENESS:
         raise InputError(
             f"its {axes.plane} slices would be {stored[0]} × {stored[1]} pixels of {pixels} mm, far too coarse for "
             f"this bundle's {plan.spacing[0]:.3g} mm. Use a series acquired in that plane, or check the units."
@@ -69,14 +69,20 @@ def _check_size(scan: Scan, plan: Plan) -> None:
 
 
 def _check_modality(scan: Scan, plan: Plan) -> None:
-    if plan.modality not in ("MR", "CT") or not scan.calibrated:
+    if not {"MR", "CT"} & set(plan.modalities) or not scan.calibrated:
         return
-    if scan.modality not in (None, "OT"):
-        found = None if scan.modality == plan.modality else f"its header says {scan.modality}"
-    elif plan.modality == "MR":
-        found = "its values look like CT's Hounsfield units" if looks_like_ct(content_sample(scan)) else None
-    else:
-        expects_negatives = plan.intensity_range is not None and plan.intensity_range[0] < -50
-        found = "its values are not Hounsfield units" if expects_negatives and scan.voxels.min() > -20 else None
+    stated, found = stated_modality(scan), None
+    if stated and stated not in plan.modalities:
+        found = f"its header says {stated}"
+    elif "CT" not in plan.modalities and modality_of(scan) == "CT":
+        found = "its values look like CT's Hounsfield units"
     if found:
-        raise InputError(f"{found}, and this bundle is for {plan.modality}. Use a bundle trained on that modality.")
+        raise InputError(
+            f"{found}, and this bundle is for {' and '.join(plan.modalities)}. Use a bundle trained on that modality."
+        )
+    expects_negatives = plan.intensity_range is not None and plan.intensity_range[0] < -50
+    if expects_negatives and taken_as_ct(scan, plan) and scan.voxels.min() > -20 and not hounsfield_offset(scan):
+        raise InputError(
+            "its values are not Hounsfield units, and this bundle needs those for CT. "
+            "Give it the CT as it was acquired, before any windowing, or use a bundle for the scan's modality."
+        )
