@@ -2,13 +2,14 @@
 
 import json
 import logging
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from medunet_monai.bundle import layout
 from medunet_monai.errors import OptionError
 from medunet_monai.io.atomic import atomic_path
+from medunet_monai.sharing.repository import next_version, open_repo, upload
 from medunet_monai.store import cache, hub
 from medunet_monai.store.archive import write_zip
 from medunet_monai.store.locate import locate
@@ -42,8 +43,8 @@ def export(bundle: str | Path, output: str | Path, *, trust: bool = False) -> Pa
         network, plan = parser.get_parsed_content("network"), parser.get_parsed_content("plan")
     notes = {"metadata": files[layout.METADATA].decode(), "license": files[layout.LICENSE].decode()}
     content = onnx_bytes(network, plan, notes)
-    with atomic_path(output) as partial:
-        partial.write_bytes(content)
+    with atomic_path(output) as unfinished:
+        unfinished.write_bytes(content)
     logger.info("Wrote %s.", output)
     return output
 
@@ -55,15 +56,15 @@ def push(bundle: str | Path, repo: str, *, public: bool = False, dry_run: bool =
     _show(files, f"{'Would upload' if dry_run else 'Uploading'} to {address}, {'PUBLIC' if public else 'private'}")
     if dry_run:
         return str(address)
-    with hub.connect(address) as api:
-        versions = hub.open_repo(api, address, public=public)
-        if address.version in versions:
-            raise OptionError(f"{address} exists, and a version never changes. Name another, or none for the next.")
-        own = json.loads(files[layout.METADATA])["version"]
-        address = hub.Address.parse(f"{address.repo}@{address.version or _next_version(own, versions)}")
-        hub.upload(
-            api, address, files if address.version == own else _hub_files(root, address.version), versions=versions
-        )
+    versions = hub.ask(address, partial(open_repo, address=address, public=public))
+    if address.version in versions:
+        raise OptionError(f"{address} exists, and a version never changes. Name another, or none for the next.")
+    own = json.loads(files[layout.METADATA])["version"]
+    address = hub.Address.parse(f"{address.repo}@{address.version or next_version(own, versions)}")
+    if address.version != own:
+        files = _hub_files(root, address.version)
+    size = sum(map(len, files.values()))
+    hub.ask(address, partial(upload, address=address, files=files, versions=versions), size=size)
     logger.info("Pushed. To use it: medunet predict INPUT OUTPUT_DIR --bundle %s", address)
     return str(address)
 
@@ -82,15 +83,6 @@ def _hub_files(root: Path, version: str | None) -> dict[str, bytes]:
     files = _shareable(root, version)
     picture = Path(cache.EXAMPLE).name
     return files | {"README.md": files[layout.CARD].replace(f"]({picture})".encode(), f"]({cache.EXAMPLE})".encode())}
-
-
-def _next_version(own: str, versions: Sequence[str]) -> str:
-    """The bundle's own version at first; from then on, the highest one's next minor version."""
-    numbers = [(int(found[1]), int(found[2])) for v in versions if (found := re.fullmatch(r"(\d+)\.(\d+)\.\d+", v))]
-    if not numbers:
-        return "1.0.0" if own in versions else own
-    major, minor = max(numbers)
-    return f"{major}.{minor + 1}.0"
 
 
 def _show(files: Mapping[str, bytes], heading: str) -> None:

@@ -19,10 +19,11 @@ from medunet_monai.io.atomic import PARTIAL_PREFIX
 RECIPES = ("train", "inference", "evaluate", "multi_gpu_train")
 LOGGING = "configs/logging.conf"
 EXAMPLE = "docs/example.png"
+CALIBRATION = "models/calibration.json"
 REQUIRED = (layout.METADATA, layout.PLAN, layout.WEIGHTS, "configs/inference.json")
 FILES = frozenset(
     {*REQUIRED, *(f"configs/{name}.json" for name in RECIPES), *layout.COPIED_TO_ROOT}
-    | {LOGGING, layout.CARD, layout.LICENSE, EXAMPLE}
+    | {LOGGING, layout.CARD, layout.LICENSE, EXAMPLE, CALIBRATION}
 )
 MAX_WEIGHTS_BYTES = 2**31
 MAX_OTHER_BYTES = 2**24

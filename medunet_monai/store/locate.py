@@ -5,7 +5,8 @@ from pathlib import Path
 from medunet_monai.bundle.layout import METADATA, SHIPPED, read_metadata, shipped_folder
 from medunet_monai.errors import BundleError
 from medunet_monai.store.archive import unpack
-from medunet_monai.store.hub import SCHEME, fetch
+from medunet_monai.store.fetch import fetch
+from medunet_monai.store.hub import SCHEME
 
 
 def locate(bundle: str | Path) -> Path:

@@ -80,4 +80,5 @@ def hub(server, tmp_path, monkeypatch):
 
     monkeypatch.setattr(socket, "create_connection", only_to_the_server)
     server.reset()
-    return server
+    yield server
+    server.wake.set()

@@ -27,6 +27,12 @@ def is_large(path):
     return path.endswith((".pt", ".png"))
 
 
+class XetFile(bytes):
+    """Stands for a file that Xet's storage holds, of which a hub knows only the size and this hash."""
+
+    xet_hash = ""
+
+
 class Refusal(Exception):
     def __init__(self, status, code="", **headers):
         self.reply = status, {"error": code or "Refused"}, {"X-Error-Code": code, **headers}
@@ -49,7 +55,7 @@ class Repo:
 
 
 class Hub(ThreadingHTTPServer):
-    """`faults` maps a piece of "METHOD path" to a status, to "cut" for half an answer, or to "flip" for a wrong one."""
+    """`faults` maps a piece of "METHOD path" to a status, "cut" (half an answer), "flip" (a wrong one) or "stall"."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -58,6 +64,7 @@ class Hub(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def reset(self):
+        self.xet_folder, self.wake = None, threading.Event()
         self.repos, self.objects, self.parts, self.faults, self.requests, self.received = {}, {}, {}, {}, [], []
 
 
@@ -66,6 +73,7 @@ class Handler(BaseHTTPRequestHandler):
         ("POST /api/repos/create", "create"),
         ("POST /api/validate-yaml", "accept"),
         (f"GET {API}/refs", "refs"),
+        (f"GET {API}/xet-(?:read|write)-token/[^/]+", "xet_token"),
         (f"GET {API}/tree/(?P<revision>[^/]+)", "tree"),
         (f"GET {API}(?:/revision/(?P<revision>[^/]+))?", "info"),
         (f"POST {API}/preupload/main", "preupload"),
@@ -85,6 +93,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(line)
         self.server.received += [f"{self.path}\n{self.headers}".encode(), self.body]
         fault = next((fault for piece, fault in self.server.faults.items() if re.search(piece, line)), None)
+        if fault == "stall":
+            self.server.wake.wait(30)
+            return
         try:
             if isinstance(fault, int):
                 raise Refusal(fault, **{"Retry-After": "42"})
@@ -153,14 +164,23 @@ class Handler(BaseHTTPRequestHandler):
         entries = [{"type": "directory", "path": "configs", "oid": "0" * 40}]
         for path, content in repo.files(revision).items():
             entry = {"type": "file", "path": path, "size": len(content), "oid": blob_id(content)}
-            if is_large(path):
+            if isinstance(content, XetFile):
+                entry["xetHash"] = content.xet_hash
+            elif is_large(path):
                 lfs = {"oid": sha256(content), "size": len(content), "pointerSize": 130}
                 entry |= {"oid": blob_id(json.dumps(lfs).encode()), "lfs": lfs}
             entries.append(entry)
         return entries
 
+    def xet_token(self, repo):
+        """Xet's client has a storage backend for tests, which is a folder."""
+        grant = {"casUrl": f"local://{self.server.xet_folder}", "accessToken": "xet", "exp": 2**32}
+        headers = ("X-Xet-Cas-Url", "X-Xet-Access-Token", "X-Xet-Token-Expiration")
+        return 200, grant, dict(zip(headers, grant.values(), strict=True))
+
     def preupload(self, repo):
-        modes = {file["path"]: "lfs" if is_large(file["path"]) else "regular" for file in self.json["files"]}
+        large = "xet" if self.server.xet_folder else "lfs"
+        modes = {file["path"]: large if is_large(file["path"]) else "regular" for file in self.json["files"]}
         return {"files": [{"path": path, "uploadMode": mode, "shouldIgnore": False} for path, mode in modes.items()]}
 
     def batch(self, repo):
@@ -195,6 +215,9 @@ class Handler(BaseHTTPRequestHandler):
             if kind == "file":
                 files[value["path"]] = base64.b64decode(value["content"])
                 self.server.received.append(files[value["path"]])
+            elif kind == "lfsFile" and value["algo"] == "xet":
+                files[value["path"]] = XetFile(value["size"])
+                files[value["path"]].xet_hash = value["oid"]
             elif kind == "lfsFile":
                 files[value["path"]] = self.server.objects[value["oid"]]
             elif kind == "deletedFile":
@@ -215,4 +238,8 @@ class Handler(BaseHTTPRequestHandler):
         if (content := repo.files(revision).get(path)) is None:
             raise Refusal(404, "EntryNotFound")
         etag = sha256(content) if is_large(path) else blob_id(content)
-        return 200, content, {"X-Repo-Commit": repo.commit(revision), "ETag": f'"{etag}"'}
+        headers = {"X-Repo-Commit": repo.commit(revision), "ETag": f'"{etag}"'}
+        if isinstance(content, XetFile):
+            route = f"{self.server.url}/api/models/{self.name}/xet-read-token/{revision}"
+            headers |= {"X-Xet-Hash": content.xet_hash, "X-Xet-Refresh-Route": route}
+        return 200, content, headers

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -6,6 +7,7 @@ from monai.bundle import ConfigParser
 
 import medunet_monai
 
+FORMAT_1 = Path(__file__).parents[1] / "bundle/stored/format_1"
 CASES = ("Ada_Lovelace_1815", "Brahe_Tycho_1546", "Curie_Marie_1867", "Darwin_Charles_1809", "Euler_Leonhard_1707")
 
 

@@ -17,13 +17,13 @@ from medunet_monai.configs.opening import open_config
 from medunet_monai.sharing.shareable import shareable_files
 from medunet_monai.store import cache
 from medunet_monai.store.locate import locate
-from tests.sharing.samples import CASES, edit, labels
+from tests.sharing.samples import CASES, FORMAT_1, edit, labels
 
 
 def test_a_zip_has_monais_layout_and_predicts_the_same(bundle, scan, tmp_path):
     main(["export", str(bundle), str(tmp_path / "liver.zip")])
     with zipfile.ZipFile(tmp_path / "liver.zip") as archive:
-        assert set(archive.namelist()) == {f"liver/{name}" for name in cache.FILES - {cache.EXAMPLE}}
+        assert set(archive.namelist()) == {f"liver/{name}" for name in cache.FILES - {cache.EXAMPLE, cache.CALIBRATION}}
     assert np.array_equal(labels(scan, tmp_path / "liver.zip"), labels(scan, bundle))
 
 
@@ -51,7 +51,7 @@ def test_a_damaged_or_oversized_zip_leaves_nothing(bundle, tmp_path, cache, monk
         with pytest.raises(MedunetError, match="not a readable zip"):
             locate(path)
     path.write_bytes(whole)
-    monkeypatch.setattr(cache, "MAX_WEIGHTS_BYTES", 100)
+    monkeypatch.setattr("medunet_monai.store.cache.MAX_WEIGHTS_BYTES", 100)
     with pytest.raises(MedunetError, match="larger than the limit"):
         locate(path)
     assert not list(cache.rglob("*.json"))
@@ -76,6 +76,50 @@ def test_a_private_value_stops_the_sharing(bundle, tmp_path, name, item, value):
     with pytest.raises(MedunetError, match=rf"{name}\.json: .*{item}"):
         export(bundle, tmp_path / "liver.zip")
     assert not (tmp_path / "liver.zip").exists()
+
+
+def test_a_training_cases_name_does_not_leave(bundle):
+    (bundle / "training/cases.csv").write_text("case,patient,set,part\nZeta,P-0042x,ward,training\n")
+    edit(bundle, "metadata", {"data::credit": "From the ward. Thanks to Zeta."})
+    assert not any(b"Zeta" in content for name, content in shareable_files(bundle).items() if name != layout.WEIGHTS)
+    edit(bundle, "train", {"note": "tuned on P-0042x"})
+    with pytest.raises(MedunetError, match="note holds a local path or a case's name"):
+        shareable_files(bundle)
+
+
+@pytest.mark.parametrize(
+    ("validated", "trained_on", "harmless"),
+    [
+        ("case_007", "case_12", "case"),
+        ("Doe_John_1961", "ROE_Jane_1970", "John Doe, 1961"),
+        ("ISIC_0000123", "ISIC_0004567", "ISIC_2017"),
+    ],
+)
+def test_a_run_that_lists_no_training_cases_is_searched_for_names_like_the_others(
+    tmp_path, caplog, validated, trained_on, harmless
+):
+    root = shutil.copytree(FORMAT_1, tmp_path / "old")
+    (root / "training").mkdir()
+    (root / "training/scores.csv").write_text(f"case,patient\n{validated},{validated}\n")
+    edit(root, "metadata", {"data::credit": f"About {harmless} and more. Thanks to {trained_on}."})
+    metadata = shareable_files(root)[layout.METADATA].decode()
+    assert harmless in metadata
+    assert trained_on not in metadata
+    assert "does not list its training cases" in caplog.text
+
+
+def test_a_format_1_bundle_is_exported_whole(tmp_path):
+    root = locate(export(FORMAT_1, tmp_path / "old.zip"))
+    for path in (FORMAT_1 / "configs").glob("*.json"):
+        assert layout.read_json(root / "configs" / path.name) == layout.read_json(path)
+    original, exported = (torch.load(folder / layout.WEIGHTS) for folder in (FORMAT_1, root))
+    torch.testing.assert_close(exported, original, rtol=0, atol=0)
+
+
+def test_a_calibration_travels(bundle, tmp_path):
+    calibration = {"format_version": 1, "weights_sha256": "0" * 64, "ranges": {"conv": [[0.0], [1.5]]}}
+    (bundle / cache.CALIBRATION).write_text(json.dumps(calibration))
+    assert layout.read_json(locate(export(bundle, tmp_path / "liver.zip")) / cache.CALIBRATION) == calibration
 
 
 def test_ordinary_text_is_not_taken_for_a_path(bundle):

@@ -1,5 +1,6 @@
 import json
 import logging
+import shutil
 import subprocess
 import sys
 
@@ -12,7 +13,8 @@ from medunet_monai import MedunetError, pull, push
 from medunet_monai.bundle.layout import WEIGHTS, read_metadata
 from medunet_monai.cli import main
 from medunet_monai.store import cache
-from tests.sharing.samples import CASES, edit, labels
+from tests.sharing.hub_server import sha256
+from tests.sharing.samples import CASES, FORMAT_1, edit, labels
 
 REPO = "hf://ada/liver"
 
@@ -26,7 +28,7 @@ def test_a_pushed_bundle_predicts_as_the_original(hub, trained, clinic, tmp_path
     with caplog.at_level(logging.INFO, "medunet_monai"):
         main(["push", str(original), REPO])
     uploaded = set(hub.repos["ada/liver"].files()) - {".gitattributes"}
-    assert uploaded == cache.FILES - {cache.EXAMPLE} | {"README.md"}
+    assert uploaded == cache.FILES - {cache.EXAMPLE, cache.CALIBRATION} | {"README.md"}
     assert all(f"  {name}\n" in caplog.text for name in uploaded)
     assert hub.repos["ada/liver"].private
     assert sum(request.startswith("PUT /lfs/") for request in hub.requests) > 1
@@ -95,6 +97,67 @@ def test_the_cache_serves_offline_and_is_checked(hub, bundle, scan, caplog, monk
     assert (pull(pinned) / WEIGHTS).read_bytes() == good
 
 
+def test_a_broken_transfer_of_a_new_version_keeps_the_last_one(hub, trained):
+    push(trained["mu_net"], REPO)
+    first = pull(REPO)
+    push(trained["medu_net"], REPO)
+    for faults in ({"GET.*model.pt": "cut"}, {"": 503}):
+        hub.faults = faults
+        assert pull(REPO) == first
+
+
+def test_a_version_that_the_first_release_cached_opens_offline(hub, cache):
+    home = cache / "bundles/hub/ada/liver"
+    root = shutil.copytree(FORMAT_1, home / ("a" * 40) / "liver")
+    files = {path.relative_to(root).as_posix(): path for path in root.rglob("*") if path.is_file()}
+    (root / "sha256.json").write_text(json.dumps({name: sha256(path.read_bytes()) for name, path in files.items()}))
+    (home / "versions").mkdir()
+    (home / "versions/1.0.0").write_text("a" * 40)
+    assert pull(f"{REPO}@1.0.0") == root.resolve()
+    assert not hub.requests
+
+
+def test_only_a_bundles_own_files_are_fetched_and_only_within_the_limits(hub, bundle, monkeypatch):
+    push(bundle, REPO)
+    hub.repos["ada/liver"].files()["scripts/run.py"] = b"print()"
+    with monkeypatch.context() as patch, pytest.raises(MedunetError, match="larger than the limit"):
+        patch.setattr(cache, "MAX_WEIGHTS_BYTES", 100)
+        pull(REPO)
+    assert not any("/resolve/" in request for request in hub.requests)
+    root = pull(REPO)
+    assert {path.relative_to(root).as_posix() for path in root.rglob("*.*")} <= {*cache.FILES, "sha256.json"}
+    assert not any(path.is_symlink() for path in root.rglob("*"))
+
+
+@pytest.mark.parametrize(("command", "stalled"), [("pull", "tree"), ("push", "create"), ("push", "refs")])
+def test_a_silent_hub_is_not_waited_for(hub, bundle, monkeypatch, command, stalled):
+    push(bundle, REPO)
+    hub.faults = {stalled: "stall"}
+    monkeypatch.setattr("medunet_monai.store.hub.ANSWER_SECONDS", 1)
+    with pytest.raises(MedunetError, match="did not answer within 1 s"):
+        pull(REPO) if command == "pull" else push(bundle, REPO)
+
+
+def test_xet_carries_a_bundle_up_and_down(hub, bundle, tmp_path, monkeypatch):
+    pytest.importorskip("hf_xet")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
+    monkeypatch.delenv("HF_HUB_DISABLE_XET")
+    hub.xet_folder = tmp_path / "xet"
+    assert (pull(push(bundle, REPO)) / WEIGHTS).read_bytes() == (bundle / WEIGHTS).read_bytes()
+    assert not any("/lfs/" in request for request in hub.requests)
+
+
+def test_the_client_is_left_as_it_was_and_draws_nothing(hub, bundle, monkeypatch, capfd):
+    from huggingface_hub import constants, utils
+
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setattr(constants, "AGENT_HARNESSES_PATH", str(bundle / "harnesses.json"), raising=False)
+    before = dict(vars(constants)), utils.are_progress_bars_disabled()
+    pull(push(bundle, REPO))
+    assert (vars(constants), utils.are_progress_bars_disabled()) == before
+    assert capfd.readouterr() == ("", "")
+
+
 @pytest.mark.parametrize(
     ("faults", "message"),
     [
@@ -131,7 +194,7 @@ def test_a_failed_push_says_why_and_can_be_repeated(hub, bundle, faults, message
     hub.faults = faults
     with pytest.raises(MedunetError, match=message):
         push(bundle, REPO)
-    assert all(len(repo.files()) in (1, len(cache.FILES) + 1) and not repo.tags for repo in hub.repos.values())
+    assert all(len(repo.files()) in (1, len(cache.FILES)) and not repo.tags for repo in hub.repos.values())
     hub.faults = {}
     assert push(bundle, REPO) == f"{REPO}@1.0.0"
 
