@@ -9,21 +9,21 @@ from scipy.ndimage import affine_transform
 
 from medunet_monai.errors import InputError
 from medunet_monai.plan import PLANES, Plan
-from medunet_monai.preprocessing.planes import best_axes
+from medunet_monai.preprocessing.axes import SliceAxes
 from medunet_monai.preprocessing.suitability import MAX_PLANNED_VOXELS
 from medunet_monai.scan import Scan
 
 MAX_TILT = 20  # degrees; training turns slices this far
 
 
-def needs_reformat(scan: Scan, plan: Plan) -> bool:
-    return plan.upright and plan.spacing is not None and best_axes(scan, plan).tilt > MAX_TILT
+def needs_reformat(axes: SliceAxes, plan: Plan) -> bool:
+    return plan.upright and plan.spacing is not None and axes.tilt > MAX_TILT
 
 
-def reformat(scan: Scan, plan: Plan) -> Scan:
+def reformat(scan: Scan, plane: str, plan: Plan) -> Scan:
     """The scan on the smallest axis-aligned grid around it, at the plan's pixel size."""
     assert plan.spacing is not None
-    spacing = np.insert(plan.spacing, PLANES.index(best_axes(scan, plan).plane), min(plan.spacing))
+    spacing = np.insert(plan.spacing, PLANES.index(plane), min(plan.spacing))
     corners = np.array([(*corner, 1) for corner in product(*((-0.5, n - 0.5) for n in scan.voxels.shape[1:]))])
     world = (corners @ scan.affine.T)[:, :3]
     shape = np.ceil(np.ptp(world, axis=0) / spacing - 1e-3).astype(int)

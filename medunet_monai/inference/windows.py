@@ -1,36 +1,30 @@
 """Class probabilities for slices of any size."""
 
 import math
-from collections.abc import Callable, Sequence
 
 from monai.inferers import sliding_window_inference
 from torch import Tensor
 from torch.nn import functional as F
 
+from medunet_monai.inference.backends.choice import Backend
 from medunet_monai.plan import Plan
 
-Forward = Callable[[Tensor], Tensor | Sequence[Tensor]]
 _OVERLAP = 64  # pixels
 _WINDOWS_AT_ONCE = 16
 _LEAST_OF_A_WINDOW = 0.75  # a network has never seen its padding much nearer to the centre than in a training window
 
 
-def slice_probabilities(slices: Tensor, forward: Forward, plan: Plan) -> Tensor:
+def slice_probabilities(slices: Tensor, backend: Backend, plan: Plan) -> Tensor:
     """Whole slices where they fit the plan's tile, and blended sliding windows where they do not."""
-
-    def logits_of(windows: Tensor) -> Tensor:
-        output = forward(windows)
-        return output if isinstance(output, Tensor) else output[0]  # the rest are for deep supervision
-
     height, width = slices.shape[2:]
     size, tile, overlap = _layout((height, width), plan)
     top, left = (size[0] - height) // 2, (size[1] - width) // 2
     padded = F.pad(slices, [left, size[1] - width - left, top, size[0] - height - top])
     if tile == size:
-        logits = logits_of(padded)
+        logits = backend(padded)
     else:
         shares = [(overlap - 0.5) / side if side < have else 0.0 for side, have in zip(tile, size, strict=True)]
-        logits = sliding_window_inference(padded, tile, _WINDOWS_AT_ONCE, logits_of, overlap=shares, mode="gaussian")  # type: ignore[assignment]
+        logits = sliding_window_inference(padded, tile, _WINDOWS_AT_ONCE, backend, overlap=shares, mode="gaussian")  # type: ignore[assignment]
     return logits[:, :, top : top + height, left : left + width].softmax(1)
 
 

@@ -47,6 +47,11 @@ class SliceAxes:
             tilt=float(np.degrees(np.arccos(min(np.abs(along).min(), 1)))),
         )
 
+    @classmethod
+    def as_stored(cls, scan: Scan) -> Self:
+        """The axes that leave an array as it is."""
+        return cls((0, 1, 2), (1, 1, 1), tuple(scan.spacing), ACQUIRED, 0.0)
+
     def view(self, array: np.ndarray) -> np.ndarray:
         """(channels, I, J, K) as (channels, slices, rows, columns). Writing to the view writes to the array."""
         turned = array.transpose(0, *(axis + 1 for axis in self.order))

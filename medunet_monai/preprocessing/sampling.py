@@ -1,18 +1,25 @@
 """Enough of a volume's voxels for its statistics."""
 
+import math
+
 import numpy as np
 
-from medunet_monai.preprocessing.axes import SliceAxes, bounding_box
+from medunet_monai.preprocessing.axes import Box, SliceAxes, bounding_box
 from medunet_monai.scan import Scan
 
 _SAMPLE_SIZE = 300_000
 
 
+def sample_grid(shape: tuple[int, ...], count: int = _SAMPLE_SIZE) -> Box:
+    """Picks about `count` voxels, evenly spread. Short axes stay whole."""
+    long_axes = max(1, sum(size > 64 for size in shape))
+    step = max(1, round((math.prod(shape) / count) ** (1 / long_axes)))
+    return tuple(slice(None, None, step if size > 64 else 1) for size in shape)
+
+
 def sample(volume: np.ndarray) -> np.ndarray:
     """An even subset of the voxels, enough for percentiles."""
-    long_axes = max(1, sum(size > 64 for size in volume.shape))
-    step = max(1, round((volume.size / _SAMPLE_SIZE) ** (1 / long_axes)))
-    return volume[tuple(slice(None, None, step if size > 64 else 1) for size in volume.shape)].astype(float).ravel()
+    return volume[sample_grid(volume.shape)].astype(float).ravel(order="K")
 
 
 def content_sample(scan: Scan) -> np.ndarray:

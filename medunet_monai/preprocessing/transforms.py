@@ -1,12 +1,13 @@
 """Pre-processing as MONAI dictionary transforms."""
 
 from collections.abc import Hashable, Mapping
+from copy import copy
 from typing import Any
 
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform
+from monai.transforms import Compose, MapTransform
 
 from medunet_monai.io.read import read_scan
 from medunet_monai.io.tensor import scan_to_tensor, tensor_to_scan
@@ -16,6 +17,7 @@ from medunet_monai.preprocessing.suitability import check_scan, fit_channels
 from medunet_monai.scan import Scan
 
 SCAN = "scan"
+UNSCALED = "unscaled"  # set in the meta of an image whose scaling is left to the inferer
 
 
 class LoadImageOrSeriesd(MapTransform):
@@ -60,5 +62,29 @@ class CheckScand(_PlanTransform):
 
 
 class ScaleIntensityByPland(_PlanTransform):
+    """Scales each channel as the plan says for the scan's modality, to float32."""
+
     def voxels(self, scan: Scan) -> Any:
         return scale_intensity(scan, self.plan)
+
+
+class _DeferScalingd(MapTransform):
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        result = dict(data)
+        for key in self.key_iterator(result):
+            result[key] = result[key].detach()  # the same voxels, with a meta of their own
+            result[key].meta = {**result[key].meta, UNSCALED: True}
+        return result
+
+
+def deferring_scaling(preprocessing: Any) -> Any:
+    """The pre-processing, with a last step that is our scaling left to `SliceStreamInferer`.
+
+    The inferer then scales only the slices that it reads, and no float copy of the volume is made.
+    """
+    steps = preprocessing.transforms if type(preprocessing) is Compose else ()
+    if not steps or type(steps[-1]) is not ScaleIntensityByPland:
+        return preprocessing
+    deferring = copy(preprocessing)
+    deferring.transforms = (*steps[:-1], _DeferScalingd(steps[-1].keys))
+    return deferring
