@@ -68,7 +68,7 @@ class SliceStreamInferer(Inferer):
         """`probabilities`, a zeroed uint8 array (classes, I, J, K), receives those of a one-frame scan."""
         scans = [tensor_to_scan(inputs[index]) for index in range(len(inputs))]
         unscaled = isinstance(inputs, MetaTensor) and UNSCALED in inputs.meta
-        networks = [(self.plan, network), *self.ensemble]
+        networks = [(self.plan, getattr(network, "predictor", network)), *self.ensemble]  # MONAI Deploy wraps it
         with eval_mode(*(member for _, member in networks)):
             members = [(plan, self._backend(member, plan)) for plan, member in networks]
             maps, measures = zip(*(self._label(scan, unscaled, members, probabilities) for scan in scans), strict=True)
@@ -77,6 +77,9 @@ class SliceStreamInferer(Inferer):
         result.meta.pop(UNSCALED, None)
         result.meta[CONFIDENCE] = _stacked(measures) if result.is_batch else measures[0]
         return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_backends": {}}  # compiled networks can be neither copied nor pickled
 
     def _backend(self, network: nn.Module, plan: Plan) -> Backend:
         edits = sum(tensor._version for tensor in network.state_dict().values())  # a caller may load other weights

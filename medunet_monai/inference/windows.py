@@ -6,6 +6,7 @@ from monai.inferers import sliding_window_inference
 from torch import Tensor
 from torch.nn import functional as F
 
+from medunet_monai.errors import InputError
 from medunet_monai.inference.backends.choice import Backend
 from medunet_monai.plan import Plan
 
@@ -25,7 +26,13 @@ def slice_probabilities(slices: Tensor, backend: Backend, plan: Plan) -> Tensor:
     else:
         shares = [(overlap - 0.5) / side if side < have else 0.0 for side, have in zip(tile, size, strict=True)]
         logits = sliding_window_inference(padded, tile, _WINDOWS_AT_ONCE, backend, overlap=shares, mode="gaussian")  # type: ignore[assignment]
-    return logits[:, :, top : top + height, left : left + width].softmax(1)
+    probabilities = logits[:, :, top : top + height, left : left + width].softmax(1)
+    if probabilities[:, 0].sum().isnan():  # one NaN or infinite logit makes its whole pixel NaN
+        raise InputError(
+            "the network's scores for it are not numbers. Its weights may be damaged, or the pre-processing may have "
+            "made NaN. If neither, pass --precision fp32."
+        )
+    return probabilities
 
 
 def _layout(shape: tuple[int, int], plan: Plan) -> tuple[list[int], list[int], int]:
