@@ -75,11 +75,11 @@ def _member(archive: Path, path: Path) -> tuple[zipfile.ZipFile, zipfile.ZipInfo
 
 def _index(archive: Path) -> tuple[zipfile.ZipFile, dict[PurePosixPath, zipfile.ZipInfo]]:
     status = archive.stat()
-    return _read_index(os.path.abspath(archive), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _read_index(archive.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @lru_cache(maxsize=4)
-def _read_index(archive: str, size: int, *times: int) -> tuple[zipfile.ZipFile, dict[PurePosixPath, zipfile.ZipInfo]]:
+def _read_index(archive: Path, size: int, *times: int) -> tuple[zipfile.ZipFile, dict[PurePosixPath, zipfile.ZipInfo]]:
     """Kept, since reading it again for each slice would be quadratic. `times` only renew the cache."""
     opened = zipfile.ZipFile(_UnheldFile(archive, size))
     members: dict[PurePosixPath, zipfile.ZipInfo] = {}
@@ -95,7 +95,7 @@ def _read_index(archive: str, size: int, *times: int) -> tuple[zipfile.ZipFile, 
 class _UnheldFile(io.RawIOBase):
     """A file that is open only during each read, so that Windows lets its owner move or delete it."""
 
-    def __init__(self, path: str, size: int) -> None:
+    def __init__(self, path: Path, size: int) -> None:
         self.path, self.size, self.position = path, size, 0
 
     def seekable(self) -> bool:
@@ -109,7 +109,7 @@ class _UnheldFile(io.RawIOBase):
         return position
 
     def read(self, size: int = -1) -> bytes:
-        with open(self.path, "rb") as file:
+        with self.path.open("rb") as file:
             file.seek(self.position)
             content = file.read(min(size, self.size))
         self.position += len(content)
