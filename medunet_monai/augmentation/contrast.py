@@ -58,7 +58,7 @@ class RandTissueIntensityd(RandomIntensity):
     def change(self, image: Tensor, label: Tensor) -> Tensor:
         def painted(per_class: Tensor) -> Tensor:
             # Soft edges, or the outline itself would give the answer away.
-            sharp = per_class.gather(1, label.flatten(1) % CLASSES).view(label.shape)
+            sharp = per_class.gather(1, label.flatten(1).clamp(min=0) % CLASSES).view(label.shape)
             return softened(sharp).repeat_interleave(channels, dim=1)
 
         channels = image.shape[1] // label.shape[1]

@@ -1,18 +1,23 @@
 """Cysts, which many adults have and healthy training patients do not."""
 
-import math
-
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
-from medunet_monai.augmentation.painting import PIXELS, random_organ, softened, weighted_mean
+from medunet_monai.augmentation.painting import (
+    PIXELS,
+    between,
+    blob,
+    pixel_places,
+    point_in,
+    random_organ,
+    softened,
+    weighted_mean,
+)
 from medunet_monai.augmentation.random_batch import (
     Batch,
     BatchTransform,
     chance,
     check_prob,
-    log_uniform,
     smooth_field,
     uniform,
 )
@@ -21,23 +26,6 @@ from medunet_monai.preprocessing.intensity import AIR, BRIGHTEST
 _RADII = (0.02, 0.1)  # of the window's longer side
 _CONTRAST = (1.3, 2.6)  # the brighter grey over the darker, of the cyst and its organ
 _ENCLOSED = 0.8  # a cyst with more than this share inside its organ is part of the organ
-
-
-def _between(like: Tensor, low: float, high: float) -> Tensor:
-    return uniform(like, math.log(low), math.log(high)).exp()
-
-
-def _point_in(mask: Tensor, places: Tensor) -> Tensor:
-    index = (mask * torch.rand_like(mask)).flatten(1).argmax(1)
-    return places.flatten(2)[0].T[index][:, :, None, None]
-
-
-def _blob(offsets: Tensor, radius: Tensor) -> Tensor:
-    """1 inside a slightly stretched and dented circle, fading to 0 as the wall runs through the slice."""
-    stretch = log_uniform(radius, 1.2)
-    distance = torch.hypot(offsets[:, :1] * stretch, offsets[:, 1:] / stretch)
-    dents = smooth_field(radius, offsets.shape[2:], knots=12) * uniform(radius, 0, 0.15)
-    return ((radius * (1 + dents) - distance) / uniform(radius, 1, 3) + 0.5).clamp(0, 1)
 
 
 class RandCystd(BatchTransform):
@@ -52,22 +40,18 @@ class RandCystd(BatchTransform):
 
     def __call__(self, data: Batch) -> Batch:
         image, label = data["image"], data["label"]
-        rows, columns = (torch.arange(size, device=image.device, dtype=image.dtype) for size in image.shape[2:])
-        places = torch.stack(torch.meshgrid(rows, columns, indexing="ij"))[None]
-
-        organ = random_organ(label[:, :1])
-        radius = _between(image, *_RADII) * max(image.shape[2:])
-        root = _point_in(organ, places)
+        places, organ = pixel_places(image), random_organ(label[:, :1])
+        radius = between(image, *_RADII) * max(image.shape[2:])
+        root = point_in(organ, places)
         outward = F.normalize(root - weighted_mean(places, organ), dim=1)
         centre = root + outward * radius * uniform(image, 0, 1.2)
         body = F.max_pool2d((image[:, :1] > AIR).float(), 5, 1, 2)
-        cyst = (
-            _blob(places - centre, radius) * body * (chance(image, self.prob) & (organ.sum(PIXELS, keepdim=True) > 0))
-        )
+        cyst = blob(places - centre, radius) * body * (chance(image, self.prob) & (organ.sum(PIXELS, keepdim=True) > 0))
 
-        ratio = _between(image, *_CONTRAST) ** torch.where(chance(image, 0.5), 1, -1)
+        ratio = between(image, *_CONTRAST) ** torch.where(chance(image, 0.5), 1, -1)
         grey = (weighted_mean(image, organ) * ratio).clamp(max=BRIGHTEST)
         grain = softened(torch.randn_like(cyst)) * uniform(image, 0, 0.15)
         filling = grey * (1 + grain + smooth_field(image, image.shape[2:], knots=12) * uniform(image, 0, 0.15))
         bulges = weighted_mean(organ, cyst) < _ENCLOSED
-        return {"image": torch.lerp(image, filling, cyst), "label": label * ~(bulges & (cyst > 0.5))}
+        lost = bulges & (cyst > 0.5) & (label > 0)
+        return {**data, "image": torch.lerp(image, filling, cyst), "label": label * ~lost}

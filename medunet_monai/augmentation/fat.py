@@ -61,7 +61,7 @@ class RandFatd(BatchTransform):
         places = torch.stack(torch.meshgrid(columns, rows, indexing="xy"))[None]
 
         organ, skin = random_organ(label, largest=_LARGEST_ORGAN), _under_skin(image)
-        others = (label > 0) * (1 - organ)
+        others = (label != 0) * (1 - organ)
         centre = weighted_mean(places, organ[:, :1])
         distance = (places - centre).square().sum(1, keepdim=True).sqrt()
         fat = weighted_mean(image, skin * (-distance / _SKIN_REACH).exp())
@@ -81,6 +81,7 @@ class RandFatd(BatchTransform):
         filling = torch.where(regreyed, fat + (image - own) * uniform(image, 0.3, 1), fat * _texture(image))
         inside = torch.lerp(filling.clamp(min=0), shrunk, softened(remains).repeat_interleave(channels, dim=1))
         return {
+            **data,
             "image": torch.lerp(image, inside, vacated.repeat_interleave(channels, dim=1)),
             "label": label * (organ - remains < 0.5),
         }

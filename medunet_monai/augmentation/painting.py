@@ -1,10 +1,12 @@
 """What the transforms that paint on organs share."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medunet_monai.augmentation.random_batch import uniform
+from medunet_monai.augmentation.random_batch import log_uniform, smooth_field, uniform
 
 PIXELS = (2, 3)
 CLASSES = 256  # classes past this many share their draws
@@ -27,3 +29,27 @@ def random_organ(label: Tensor, *, largest: float = 1) -> Tensor:
     drawn = (tickets * (areas <= largest * pixels.shape[1])).gather(1, bins) * (pixels > 0)
     best, place = drawn.max(1, keepdim=True)
     return ((label == pixels.gather(1, place)[:, :, None, None]) & (best > 0)[:, :, None, None]).float()
+
+
+def pixel_places(image: Tensor) -> Tensor:
+    """(1, 2, rows, columns): each pixel's row and column."""
+    rows, columns = (torch.arange(size, device=image.device, dtype=image.dtype) for size in image.shape[2:])
+    return torch.stack(torch.meshgrid(rows, columns, indexing="ij"))[None]
+
+
+def between(like: Tensor, low: float, high: float) -> Tensor:
+    """One value per sample, evenly spread on a logarithmic scale."""
+    return uniform(like, math.log(low), math.log(high)).exp()
+
+
+def point_in(mask: Tensor, places: Tensor) -> Tensor:
+    index = (mask * torch.rand_like(mask)).flatten(1).argmax(1)
+    return places.flatten(2)[0].T[index][:, :, None, None]
+
+
+def blob(offsets: Tensor, radius: Tensor) -> Tensor:
+    """1 inside a slightly stretched and dented circle, fading to 0 as the wall runs through the slice."""
+    stretch = log_uniform(radius, 1.2)
+    distance = torch.hypot(offsets[:, :1] * stretch, offsets[:, 1:] / stretch)
+    dents = smooth_field(radius, offsets.shape[2:], knots=12) * uniform(radius, 0, 0.15)
+    return ((radius * (1 + dents) - distance) / uniform(radius, 1, 3) + 0.5).clamp(0, 1)

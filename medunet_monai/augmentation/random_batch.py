@@ -1,7 +1,8 @@
 """Augmentation works on whole batches, on the training device, with one draw per sample.
 
 A batch holds "image" (B, slices × channels, H, W) and "label" (B, slices, H, W), where the first slice is the one to
-segment and the rest are its neighbours. Draws come from torch's generator, and nothing waits for the device.
+segment and the rest are its neighbours. A label of −1 is unknown. "plane" (B), if present, indexes `plan.PLANES`.
+Draws come from torch's generator, and nothing waits for the device.
 """
 
 import math

@@ -51,3 +51,10 @@ def test_intensity_changes_vary_by_sample_and_keep_air_dark(name, batch):
 def test_a_tight_field_of_view_blanks_labels_with_their_pixels(batch):
     result = medunet.RandFieldOfViewd(prob=1, most=0.45)(batch)
     assert torch.equal(result["image"], result["label"] / 2) and not torch.equal(result["label"], batch["label"])
+
+
+@pytest.mark.parametrize(("any_roll", "plane", "rolls"), [(True, 2, True), (True, 1, False), (False, 2, False)])
+def test_only_axial_windows_roll_and_only_if_the_plan_says_so(any_roll, plane, rolls, batch):
+    window = medunet.RandWindowd(plan=greys_plan(window=(64, 64), any_roll=any_roll), roll_prob=1)
+    result = window(batch | {"plane": torch.full((64,), plane)})
+    assert (class_1_comes_first(result["label"]).sum() < 50) == rolls
