@@ -1,38 +1,45 @@
-"""The Python API. Each function runs a bundle's config; `options` override its top-level values."""
+"""`segment`: a Segmenter that is kept from one call to the next."""
 
 import json
 from functools import lru_cache
+from os import PathLike
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
-from monai.data import MetaTensor
+import torch
 
-from medunet_monai.bundle.layout import WEIGHTS
-from medunet_monai.errors import InputError
+from medunet_monai.errors import OptionError
+from medunet_monai.inference.locking import LockPerProcess
 from medunet_monai.inference.segmenter import Segmenter
 from medunet_monai.store.locate import locate
 
-_segmenting = Lock()  # calls share their engines
+_loading = LockPerProcess()
 
 
-def segment(
-    image: str | Path | MetaTensor, bundle: str | Path = "mu_net", *, trust: bool = False, **options: Any
-) -> MetaTensor:
-    """The label map of a file, a DICOM series or a channel-first MetaTensor, on its grid and with its affine.
+def segment(image: Any, bundle: str | Path = "mu_net", *, trust: bool = False, **options: Any) -> Any:
+    """The labels of a path, a MetaTensor, or a nibabel, ITK or SimpleITK image: the same kind, on the same grid.
 
-    It has one channel, or one for each frame of a 4D scan. The bundle stays loaded for the next call.
+    A path gives a MetaTensor with one channel, or one for each frame of a 4D scan. The bundle stays loaded.
     """
-    if not isinstance(image, str | Path | MetaTensor):
-        raise InputError(f"image is a {type(image).__name__}, which has no affine. Give a path or a MetaTensor.")
+    if options.get("probabilities") not in (None, False, "false"):
+        raise OptionError("segment gives labels alone. Use Segmenter(bundle, probabilities=True)(image).probabilities.")
     root = locate(bundle)
-    files = (root / WEIGHTS, *sorted(root.glob("configs/*.json")))
-    edited = tuple(file.stat().st_mtime_ns for file in files if file.exists())
-    with _segmenting:
-        segmenter = _segmenter(root, trust, json.dumps(options, default=str), edited)
-        return segmenter.segment(segmenter.prepare({"image": image}))["pred"]
+    try:
+        settings = json.dumps(options, default=_as_text)
+    except TypeError:  # a ready-made transform or inferer, which may change between calls
+        return Segmenter(root, trust=trust, **options).label_image(image)
+    files = sorted([*root.glob("models/*"), *root.glob("configs/*.json")])
+    with _loading:
+        segmenter = _segmenter(root, trust, settings, tuple((file, file.stat().st_mtime_ns) for file in files))
+    return segmenter.label_image(image)
+
+
+def _as_text(value: object) -> str:
+    if not isinstance(value, PathLike | torch.device):
+        raise TypeError(type(value).__name__)
+    return str(value)
 
 
 @lru_cache(maxsize=2)
-def _segmenter(root: Path, trust: bool, options: str, edited: tuple[int, ...]) -> Segmenter:
+def _segmenter(root: Path, trust: bool, options: str, edited: tuple[tuple[Path, int], ...]) -> Segmenter:
     return Segmenter(root, trust=trust, **json.loads(options))

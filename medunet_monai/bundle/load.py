@@ -1,24 +1,45 @@
 """A bundle's plan and weights, checked against each other before any image is read."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+import json
+import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from medunet_monai import __version__
+from medunet_monai.bundle.calibration import attach_calibration
 from medunet_monai.bundle.layout import PLAN, WEIGHTS, read_metadata
+from medunet_monai.bundle.provenance import plan_sha256, provenance  # noqa: F401
 from medunet_monai.errors import BundleError
 from medunet_monai.io.weights import read_tensors
+from medunet_monai.networks.layers import logits_of
 from medunet_monai.plan import Plan
 
 
 def load_plan(bundle_root: str | Path, overrides: Mapping[str, Any] | None = None) -> Plan:
-    read_metadata(Path(bundle_root))
+    """`bundle_root` is a bundle's folder or, in MONAI Deploy, the TorchScript file that `ckpt_export` made of it."""
+    root = Path(bundle_root)
     Plan.check_names(overrides or {})
-    return Plan(**vars(Plan.load(Path(bundle_root) / PLAN)) | dict(overrides or {}))
+    if root.is_file():
+        plan = _plan_in_torchscript(root)
+    else:
+        read_metadata(root)
+        plan = Plan.load(root / PLAN)
+    return Plan(**vars(plan) | dict(overrides or {}))
+
+
+def _plan_in_torchscript(path: Path) -> Plan:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            extras = {Path(name).name: name for name in archive.namelist() if Path(name).parent.name == "extra"}
+            if "plan.json" in extras:
+                return Plan.from_dict(json.loads(archive.read(extras["plan.json"])), path)
+            return Plan.from_dict(json.loads(archive.read(extras["metadata.json"]))["plan"], path)
+    except (OSError, ValueError, LookupError, zipfile.BadZipFile) as error:
+        advice = "Give ckpt_export both configs/inference.json and configs/plan.json as its config_file."
+        raise BundleError(f"{path} is no bundle's folder, and holds no plan. {advice}") from error
 
 
 def read_weights(bundle_root: str | Path) -> dict[str, Tensor]:
@@ -49,28 +70,17 @@ def load_network(*, network: nn.Module, bundle_root: str | Path, plan: Plan) -> 
             f"such as {unfit[0]}. Use the weights that this bundle was trained with."
         )
     network.load_state_dict(weights)
+    attach_calibration(network, bundle_root)
+    # The smallest window that leaves a normalisation layer more than one pixel at the coarsest level.
+    size = plan.window if plan.fixed_window else (2 * plan.size_multiple,) * 2
     try:
         with torch.no_grad():
-            classes = network.eval()(torch.zeros(1, plan.network_channels, 32, 32)).shape[1]
-    except RuntimeError as error:
-        raise BundleError(f"{bundle_root}: its network does not take the plan's channels.") from error
+            classes = logits_of(network.eval()(torch.zeros(1, plan.network_channels, *size))).shape[1]
+    except (RuntimeError, ValueError, AssertionError) as error:
+        raise BundleError(
+            f"{bundle_root}: its network does not take the plan's channels ({plan.network_channels}) at "
+            f"{size[0]} × {size[1]} pixels. Check the plan's channels, size_multiple and fixed_window."
+        ) from error
     if classes != plan.classes:
         raise BundleError(f"{bundle_root}: its network gives {classes} classes, but its plan names {plan.classes}.")
     return network
-
-
-def provenance(*, bundle_root: str | Path, config: Mapping[str, Any], ensemble: Sequence[Any] = ()) -> dict[str, Any]:
-    """What a case's record says of how it was made. A change in any of it makes a rerun do the case again."""
-    digest = hashlib.sha256((Path(bundle_root) / WEIGHTS).read_bytes())
-    for _, member in ensemble:
-        for tensor in member.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy().data)
-    settings = {key: config[key] for key in ("engine", "precision", "tta", "plan_overrides")}
-    pipeline = repr([config[key] for key in ("network_def", "preprocessing", "inferer", "postprocessing")])
-    return {
-        "bundle": Path(bundle_root).resolve().name,
-        "weights_sha256": digest.hexdigest(),
-        "version": __version__,
-        "settings": settings
-        | {"ensemble": len(ensemble), "pipeline": hashlib.sha256(pipeline.encode()).hexdigest()[:16]},
-    }

@@ -6,25 +6,25 @@ from typing import Any
 
 import torch
 from ignite.engine import Events
+from ignite.metrics import Metric
 from monai.data import Dataset
-from monai.engines import Evaluator
+from monai.engines import Evaluator, default_metric_cmp_fn
 
 from medunet_monai.datasets.records import Case
 from medunet_monai.devices import choose_device
 from medunet_monai.errors import InputError, underlying_error
+from medunet_monai.inference.memory import refusing_when_memory_ends
 from medunet_monai.inference.segmenter import Item, Segmenter
 from medunet_monai.scan import Source
 
 
-def _attempt(step: Callable[[], Item], item: Item) -> Item:
+def attempt(step: Callable[[], Item], item: Item) -> Item:
     """The step's result, or the item with the reason for its refusal under "error"."""
     try:
-        return step()
+        with refusing_when_memory_ends():
+            return step()
     except Exception as error:
-        reason = underlying_error(error)
-        if isinstance(error, MemoryError) or isinstance(error.__cause__, MemoryError):
-            reason = InputError("it does not fit in memory. Crop it, or use a larger machine.")
-        if not isinstance(reason, InputError):
+        if not isinstance(reason := underlying_error(error), InputError):
             raise
         return {**item, "error": str(reason)}
 
@@ -39,7 +39,7 @@ class ScanDataset(Dataset):
             item = {"image": reference.scan, "case": entry, "reference": reference}
         else:
             item = {"image": entry, "source": entry} if isinstance(entry, Source) else dict(entry)
-        return _attempt(lambda: self.transform(item), item)
+        return attempt(lambda: self.transform(item), item)
 
 
 class ReadAhead:
@@ -70,8 +70,19 @@ class ScanEvaluator(Evaluator):
         val_data_loader: ReadAhead,
         segmenter: Segmenter,
         val_handlers: Sequence[Any] = (),
+        key_val_metric: dict[str, Metric] | None = None,
+        additional_metrics: dict[str, Metric] | None = None,
+        metric_cmp_fn: Callable[[float, float], bool] = default_metric_cmp_fn,
     ) -> None:
-        super().__init__(choose_device(device), val_data_loader, val_handlers=val_handlers, decollate=False)
+        super().__init__(
+            choose_device(device),
+            val_data_loader,
+            key_val_metric=key_val_metric,
+            additional_metrics=additional_metrics,
+            metric_cmp_fn=metric_cmp_fn,
+            val_handlers=val_handlers,
+            decollate=False,
+        )
         self.segmenter = segmenter
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
@@ -82,4 +93,4 @@ class ScanEvaluator(Evaluator):
             self.fire_event(Events.COMPLETED)
 
     def _iteration(self, engine: Any, batchdata: Item) -> Item:
-        return batchdata if "error" in batchdata else _attempt(lambda: self.segmenter.segment(batchdata), batchdata)
+        return batchdata if "error" in batchdata else attempt(lambda: self.segmenter.segment(batchdata), batchdata)

@@ -1,6 +1,8 @@
 """Torch files: weights and checkpoints."""
 
 import pickle
+import zipfile
+import zlib
 from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
@@ -12,15 +14,30 @@ from torch import Tensor
 from medunet_monai.errors import BundleError
 from medunet_monai.io.atomic import atomic_path
 
+_DAMAGE = (
+    *(OSError, RuntimeError, EOFError, ValueError, LookupError),
+    *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error),
+)
+
 
 def read_tensors(path: Path) -> Any:
     """A torch file's tensors and plain values. No code in it runs."""
     try:
+        _verify_checksums(path)
         return torch.load(path, map_location="cpu", weights_only=True)
     except FileNotFoundError as error:
         raise BundleError(f"{path} is missing. Train the bundle, or fetch it again.") from error
-    except (OSError, RuntimeError, EOFError, ValueError, LookupError, pickle.UnpicklingError) as error:
+    except _DAMAGE as error:
         raise BundleError(f"{path} is damaged, or holds more than tensors. Fetch or train it again.") from error
+
+
+def _verify_checksums(path: Path) -> None:
+    """torch writes a CRC for each tensor, and never reads it. Its older format is no zip, and has none."""
+    with path.open("rb") as file:
+        if file.read(2) == b"PK":
+            with zipfile.ZipFile(file) as archive:
+                if damaged := archive.testzip():
+                    raise zipfile.BadZipFile(damaged)
 
 
 def write_tensors(content: Any, path: Path) -> None:
