@@ -16,7 +16,7 @@ from medunet_monai.devices import choose_device
 from medunet_monai.errors import BundleError, InputError
 from medunet_monai.inference.backends.choice import Backend, check_options, make_backend
 from medunet_monai.inference.streaming import Member, StreamSettings, stream_labels
-from medunet_monai.inference.upright import needs_reformat, reformat, resample
+from medunet_monai.inference.upright import carry_back, needs_reformat, reformat
 from medunet_monai.io.tensor import tensor_to_scan
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.axes import SliceAxes
@@ -66,7 +66,7 @@ class SliceStreamInferer(Inferer):
         self, inputs: Tensor, network: nn.Module, *, probabilities: np.ndarray | None = None, **_: Any
     ) -> MetaTensor:
         """`probabilities`, a zeroed uint8 array (classes, I, J, K), receives those of a one-frame scan."""
-        scans = [tensor_to_scan(inputs[index]) for index in range(len(inputs))]
+        scans = [tensor_to_scan(inputs[index], self.plan.channels) for index in range(len(inputs))]
         unscaled = isinstance(inputs, MetaTensor) and UNSCALED in inputs.meta
         networks = [(self.plan, getattr(network, "predictor", network)), *self.ensemble]  # MONAI Deploy wraps it
         with eval_mode(*(member for _, member in networks)):
@@ -110,7 +110,7 @@ class SliceStreamInferer(Inferer):
         results = [np.zeros((len(out), *upright.voxels.shape[1:]), out.dtype) for out in outputs]
         measures = self._stream(axes.view(upright.voxels), axes, members, results)
         for result, out in zip(results, outputs, strict=True):
-            resample(result, upright.affine, out, scan.affine, order=0)
+            carry_back(result, upright.affine, out, scan.affine)
         return measures
 
     def _stream(

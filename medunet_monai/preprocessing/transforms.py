@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 from monai.config import KeysCollection
-from monai.data import MetaTensor
 from monai.transforms import Compose, MapTransform
 
 from medunet_monai.io.read import read_scan
-from medunet_monai.io.tensor import scan_to_tensor, tensor_to_scan
+from medunet_monai.io.tensor import channel_first, scan_to_tensor, tensor_to_scan, with_voxels
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.intensity import scale_intensity
 from medunet_monai.preprocessing.suitability import check_scan, fit_channels
@@ -46,10 +45,7 @@ class _PlanTransform(MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result = dict(data)
         for key in self.key_iterator(result):
-            image = result[key]
-            scan = tensor_to_scan(image)
-            voxels = torch.from_numpy(self.voxels(scan))
-            result[key] = MetaTensor(voxels.reshape(-1, *image.shape[1:]), meta=dict(image.meta))
+            result[key] = with_voxels(result[key], self.voxels(tensor_to_scan(result[key], self.plan.channels)))
         return result
 
 
@@ -72,8 +68,8 @@ class _DeferScalingd(MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result = dict(data)
         for key in self.key_iterator(result):
-            result[key] = result[key].detach()  # the same voxels, with a meta of their own
-            result[key].meta = {**result[key].meta, UNSCALED: True}
+            result[key] = with_voxels(result[key], channel_first(result[key]))
+            result[key].meta[UNSCALED] = True
         return result
 
 
