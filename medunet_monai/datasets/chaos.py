@@ -8,10 +8,10 @@ import numpy as np
 
 from medunet_monai.datasets.coding import Coding
 from medunet_monai.datasets.files import image_files, natural_order, subfolder, subfolders
-from medunet_monai.datasets.grid import on_grid
 from medunet_monai.datasets.pairs import refuse
 from medunet_monai.datasets.records import ABDOMINAL_CLASSES, Case, LabelledScan, LabelledSet
 from medunet_monai.errors import DatasetError, MedunetError
+from medunet_monai.io.labels.grid import on_grid
 from medunet_monai.io.masks import read_mask
 from medunet_monai.io.read import read_scan
 

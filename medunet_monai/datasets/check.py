@@ -12,11 +12,11 @@ import numpy as np
 from filelock import FileLock
 
 from medunet_monai.class_names import side_of
-from medunet_monai.datasets.coding import is_picture
 from medunet_monai.datasets.progress import progress
 from medunet_monai.datasets.records import Case, LabelledScan, LabelledSet
 from medunet_monai.errors import DatasetError, MedunetError, OutputError
 from medunet_monai.io.atomic import atomic_path
+from medunet_monai.io.labels.values import is_picture
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,4 @@
-"""From the values that masks store to class indices.
-
-A value is a grey level or a label number, or `COLOUR` plus 0xRRGGBB for a colour that is not grey.
-"""
+"""From the values that masks store to class indices."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,13 +8,12 @@ from typing import Self
 import numpy as np
 
 from medunet_monai.errors import DatasetError
-from medunet_monai.scan import Format, Scan
+from medunet_monai.io.labels.values import COLOUR, distinct, is_picture, listed, mask_values, palette_numbers
+from medunet_monai.scan import Scan
 
-COLOUR = 1 << 24
 WHITES = frozenset({1, 255, 65535})  # how 1-bit, 8-bit and 16-bit masks say "foreground"
 MAX_CLASSES = 1 << 16
 SMALL_VALUES = 32  # values below this are always taken as class indices
-_ROUNDING = 1e-3  # labels saved as floats, or through a scale factor, are a little off
 
 
 @dataclass(frozen=True)
@@ -85,50 +81,3 @@ class Coding:
 
 def look_like_indices(values: Collection[int]) -> bool:
     return max(values) < max(SMALL_VALUES, 2 * len(values))
-
-
-def is_picture(scan: Scan) -> bool:
-    return scan.source is not None and scan.source.format is Format.PICTURE
-
-
-def mask_values(mask: Scan, path: Path) -> np.ndarray:
-    """One whole number for each voxel, (I, J, K)."""
-    voxels = mask.voxels
-    if mask.palette_indices is not None and not voxels.any():
-        voxels = mask.palette_indices  # a palette that was never filled in
-    if len(voxels) == 3 and is_picture(mask):
-        red, green, blue = voxels.astype(np.uint32) >> (8 * voxels.itemsize - 8)
-        return np.where((red == green) & (green == blue), red, COLOUR | red << 16 | green << 8 | blue)
-    if len(voxels) != 1:
-        raise DatasetError(f"{path}: has {len(voxels)} channels or frames. Save one map of class indices.")
-    values = voxels[0]
-    if values.min() < -_ROUNDING or values.max() >= COLOUR:
-        raise DatasetError(f"{path}: holds values from {values.min():g} to {values.max():g}. Number classes from 0.")
-    whole = np.empty_like(values, np.min_scalar_type(round(float(values.max()))))
-    for page in range(values.shape[2]):
-        whole[..., page] = nearest = values[..., page].round() if values.dtype.kind == "f" else values[..., page]
-        if values.dtype.kind == "f" and np.abs(nearest - values[..., page]).max() > _ROUNDING:
-            raise DatasetError(f"{path}: holds fractions, not classes. Resample labels by nearest neighbour.")
-    return whole
-
-
-def palette_numbers(mask: Scan, values: np.ndarray) -> dict[int, int]:
-    """Each value's place in the mask's palette, where that can be its class: black, if present, must come first."""
-    if mask.palette_indices is None:
-        return {}
-    pairs = distinct(values.astype(np.int64) << 8 | mask.palette_indices[0])
-    numbers = {pair >> 8: pair & 255 for pair in pairs}
-    return numbers if len(numbers) == len(pairs) and not numbers.get(0) else {}
-
-
-def distinct(values: np.ndarray) -> list[int]:
-    flat = values.ravel(order="K")
-    return np.unique(np.append(flat[:1], flat[1:][flat[1:] != flat[:-1]])).tolist()  # masks are long runs
-
-
-def spelled(value: int) -> str:
-    return f"#{value - COLOUR:06x}" if value >= COLOUR else str(value)
-
-
-def listed(values: Sequence[int], most: int = 8) -> str:
-    return ", ".join(map(spelled, values[:most])) + (f" and {len(values) - most} more" if len(values) > most else "")

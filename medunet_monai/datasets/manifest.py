@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from medunet_monai.datasets.coding import COLOUR, MAX_CLASSES, Coding, look_like_indices
+from medunet_monai.datasets.coding import MAX_CLASSES, Coding, look_like_indices
 from medunet_monai.datasets.records import Case, LabelledSet
 from medunet_monai.datasets.survey import survey_masks
 from medunet_monai.errors import DatasetError
+from medunet_monai.io.labels.values import COLOUR
 
 FILE_NAME = "dataset.json"
 _MR_CHANNEL = re.compile(r"(MRI?|T1|T2|FLAIR|ADC|DWI)(?![A-Z]{4})")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from medunet_monai.datasets.coding import Coding
-from medunet_monai.datasets.grid import on_grid
 from medunet_monai.datasets.records import Case, LabelledScan
 from medunet_monai.errors import DatasetError
+from medunet_monai.io.labels.grid import on_grid
 from medunet_monai.io.masks import read_mask
 from medunet_monai.io.read import read_scan
 from medunet_monai.scan import Scan, Source

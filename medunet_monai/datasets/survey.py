@@ -6,20 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from medunet_monai.datasets.coding import (
-    COLOUR,
-    MAX_CLASSES,
-    WHITES,
-    Coding,
-    distinct,
-    is_picture,
-    look_like_indices,
-    mask_values,
-    palette_numbers,
-    spelled,
-)
+from medunet_monai.datasets.coding import MAX_CLASSES, WHITES, Coding, look_like_indices
 from medunet_monai.datasets.progress import progress
 from medunet_monai.errors import DatasetError, MedunetError
+from medunet_monai.io.labels.values import COLOUR, distinct, is_picture, mask_values, palette_numbers, spelled
 from medunet_monai.io.masks import read_mask
 
 _WHITE = 255

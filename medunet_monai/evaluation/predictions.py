@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from medunet_monai.datasets.coding import SMALL_VALUES, Coding, distinct, mask_values
+from medunet_monai.datasets.coding import SMALL_VALUES, Coding
 from medunet_monai.datasets.files import natural_order, stem_of
-from medunet_monai.datasets.grid import on_grid
 from medunet_monai.datasets.records import LabelledSet
 from medunet_monai.errors import DatasetError
 from medunet_monai.evaluation.matching import label_files
 from medunet_monai.evaluation.references import LOOSE_LABELS, read_slices
+from medunet_monai.io.labels.grid import on_grid
+from medunet_monai.io.labels.values import distinct, mask_values
 from medunet_monai.io.masks import read_mask
 from medunet_monai.scan import Format, Scan
 

@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from medunet_monai.datasets.chaos import CT_CODING, MR_CODING
-from medunet_monai.datasets.coding import Coding, is_picture
+from medunet_monai.datasets.coding import Coding
 from medunet_monai.datasets.files import LABEL_FOLDERS, stem_of
 from medunet_monai.datasets.layouts import find_dataset, recognise
 from medunet_monai.datasets.records import Case, LabelledScan, LabelledSet
 from medunet_monai.datasets.survey import numbered_classes, survey_masks
 from medunet_monai.errors import DatasetError
 from medunet_monai.evaluation.matching import label_files
+from medunet_monai.io.labels.values import is_picture
 from medunet_monai.io.masks import read_mask
 from medunet_monai.scan import Scan
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from medunet_monai.datasets.coding import is_picture
-from medunet_monai.errors import DatasetError
+from medunet_monai.errors import InputError
+from medunet_monai.io.labels.values import is_picture
 from medunet_monai.scan import Format, Scan
 
 TOLERANCE = 0.1  # of a voxel, at the grid's corners: room for rounded headers, and too little to move a label
@@ -20,7 +20,7 @@ def on_grid(array: np.ndarray, own: Scan, target: Scan, path: Path) -> np.ndarra
     elif not is_picture(own):
         array = _reoriented(array, np.linalg.solve(target.affine, own.affine), shape, path)
     if array.shape[-3:] != shape:
-        raise DatasetError(
+        raise InputError(
             f"{path}: is {_size(array.shape[-3:])}, but its counterpart is {_size(shape)}. Put both on the same grid."
         )
     return array
@@ -29,7 +29,7 @@ def on_grid(array: np.ndarray, own: Scan, target: Scan, path: Path) -> np.ndarra
 def _across_formats(array: np.ndarray, scan: Scan, path: Path) -> np.ndarray:
     """Only a single DICOM image says how it looks as a picture: its I runs along a row."""
     if scan.source is None or scan.source.format is not Format.DICOM or array.shape[-1] != 1:
-        raise DatasetError(
+        raise InputError(
             f"{path}: a picture cannot be placed on a volume's grid. Save the image and its label in the same format."
         )
     return array.swapaxes(-3, -2)
@@ -49,7 +49,7 @@ def _reoriented(array: np.ndarray, to_target: np.ndarray, shape: tuple[int, ...]
         error = np.abs(corners @ to_target[:3, :3].T + to_target[:3, 3] - expected).max()
         if error <= TOLERANCE:
             return moved
-    raise DatasetError(
+    raise InputError(
         f"{path}: lies on another grid than its counterpart (origin, spacing or direction). "
         "Resample it onto that grid, or correct its header."
     )
