@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+Measures = dict[str, np.ndarray]
 _HAZE = 0.02  # fainter probabilities cover the whole image, and would only measure its size
 _SUMS = ("area", "mass", "mass_inside", "shared", "paired", "spikes")
 
@@ -41,7 +42,7 @@ class Certainty:
     def _add(self, name: str, values: Tensor) -> None:
         self._sums[name] += values.sum((1, 2))
 
-    def measures(self) -> dict[str, np.ndarray]:
+    def measures(self) -> Measures:
         sums = self._sums
         area = sums["area"].where(sums["area"] > 0, torch.nan)
         measures = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -15,12 +16,14 @@ from torch import Tensor, nn
 from medunet_monai.devices import choose_device
 from medunet_monai.errors import BundleError, InputError
 from medunet_monai.inference.backends.choice import Backend, check_options, make_backend
+from medunet_monai.inference.certainty import Measures
+from medunet_monai.inference.roll import label_any_roll
 from medunet_monai.inference.streaming import Member, StreamSettings, stream_labels
 from medunet_monai.inference.upright import carry_back, needs_reformat, reformat
 from medunet_monai.io.tensor import tensor_to_scan
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.axes import SliceAxes
-from medunet_monai.preprocessing.intensity import ScaledView, scale_intensity
+from medunet_monai.preprocessing.intensity import ScaledView, View, scale_intensity
 from medunet_monai.preprocessing.planes import best_axes
 from medunet_monai.preprocessing.transforms import UNSCALED
 from medunet_monai.scan import Scan
@@ -30,8 +33,6 @@ _SCORES_AT_ONCE = {"cpu": 2**22}
 _SCORES_AT_ONCE_ON_GPU = 2**26
 _FEWEST_SCORES_AT_ONCE = 2**16
 _ENSEMBLE_AGREES_ON = ("class_names", "channels", "modalities", "planes", "scaling", "intensity_range", "skip_air")
-
-Measures = dict[str, np.ndarray]
 
 
 class SliceStreamInferer(Inferer):
@@ -101,26 +102,28 @@ class SliceStreamInferer(Inferer):
                 measures.append(self._label_upright(scaled, axes.plane, members, outputs))
             else:
                 view = ScaledView(one, self.plan, axes) if unscaled else axes.view(one.voxels)
-                measures.append(self._stream(view, axes, members, outputs))
+                measures.append(self._label_view(view, axes, members, outputs))
         return labels, _stacked(measures)
 
     def _label_upright(self, scan: Scan, plane: str, members: list[Member], outputs: list[np.ndarray]) -> Measures:
         upright = reformat(scan, plane, self.plan)
         axes = SliceAxes.of(upright, plane)
         results = [np.zeros((len(out), *upright.voxels.shape[1:]), out.dtype) for out in outputs]
-        measures = self._stream(axes.view(upright.voxels), axes, members, results)
+        measures = self._label_view(axes.view(upright.voxels), axes, members, results)
         for result, out in zip(results, outputs, strict=True):
             carry_back(result, upright.affine, out, scan.affine)
         return measures
 
-    def _stream(
-        self, view: np.ndarray | ScaledView, axes: SliceAxes, members: list[Member], outputs: list[np.ndarray]
-    ) -> Measures:
+    def _label_view(self, view: View, axes: SliceAxes, members: list[Member], outputs: list[np.ndarray]) -> Measures:
+        outputs = [axes.view(output) for output in outputs]
+        return label_any_roll(partial(self._stream, view, axes, outputs), members, outputs[0][0], axes)
+
+    def _stream(self, view: View, axes: SliceAxes, outputs: list[np.ndarray], members: list[Member]) -> Measures:
         """Starts again with fewer slices at once whenever the device's memory runs out."""
         while True:
             settings = StreamSettings(self.device, self._scores_at_once, self.tta, self.every_slice)
             try:
-                return stream_labels(view, axes, members, settings, *map(axes.view, outputs))
+                return stream_labels(view, axes, members, settings, *outputs)
             except torch.OutOfMemoryError as error:
                 if self._scores_at_once <= _FEWEST_SCORES_AT_ONCE:
                     raise InputError("it does not fit in the GPU's memory. Pass --device cpu.") from error

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from medunet_monai.inference.backends.choice import Backend
 from medunet_monai.inference.blending import BlendedScores
-from medunet_monai.inference.certainty import Certainty
+from medunet_monai.inference.certainty import Certainty, Measures
 from medunet_monai.inference.painting import paint_labels
 from medunet_monai.inference.sparse import look_mm, score_in_order, slices_to_score
 from medunet_monai.inference.windows import slice_probabilities
@@ -54,7 +54,7 @@ def stream_labels(
     settings: StreamSettings,
     labels: np.ndarray,
     probabilities: np.ndarray | None = None,
-) -> dict[str, np.ndarray]:
+) -> Measures:
     """Fills the zeroed `labels` and `probabilities`, which lie as `view` does. Returns the first member's certainty."""
     plan = members[0][0]
     certainty = Certainty(plan.classes, settings.device)
