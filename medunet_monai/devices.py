@@ -1,41 +1,72 @@
 """Which device and number format to compute with."""
 
 import ctypes
+import logging
 import os
 import platform
+import re
 
 import torch
 
 from medunet_monai.errors import OptionError
 
+CPU = torch.device("cpu")
 PRECISIONS = ("auto", "fp32")
+_CAPS_BELOW_AVX2 = ("SSE41", "AVX")
+_CAPS_BELOW_BF16 = (*_CAPS_BELOW_AVX2, "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE", "AVX512_CORE_VNNI")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+logger = logging.getLogger(__name__)
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """`auto` is CUDA where there is one (under torchrun, this process's own), and otherwise the CPU."""
-    if name == "auto":
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
+    """`auto` is CUDA where torch can use the card (under torchrun, this process's own), and otherwise the CPU."""
     try:
-        device = torch.device(name)
+        device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
     except (RuntimeError, TypeError) as error:
         raise OptionError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}.") from error
-    if device.type == "cuda":
-        if (device.index or 0) >= torch.cuda.device_count():
-            raise OptionError(f"device is {name}, but this machine has {torch.cuda.device_count()} CUDA devices.")
-        torch.cuda.set_device(device.index or 0)
+    if device.type != "cuda":
+        return device
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if device.index is None and count:
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+    if (device.index or 0) >= count:
+        raise OptionError(f"device is {device}, but this machine has {count} CUDA devices.")
+    if not _has_kernels(device):
+        problem = f"This build of torch has no kernels for the {torch.cuda.get_device_name(device)}."
+        if name != "auto":
+            raise OptionError(f"{problem} Install one that has, or pass --device cpu.")
+        logger.warning("%s Using the CPU.", problem)
+        return CPU
+    torch.cuda.set_device(device)
     return device
+
+
+def _has_kernels(device: torch.device) -> bool:
+    """Machine code (sm_86) runs on later cards of its generation, and PTX (compute_86) on all later cards."""
+    card = torch.cuda.get_device_capability(device)
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return not builds or any(  # ROCm names its cards otherwise
+        (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0])
+        for kind, major, minor in builds
+    )
+
+
+def instruction_cap() -> str:
+    """The newest instruction set that the user allows oneDNN, which computes for both torch and OpenVINO."""
+    return (os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "").upper()
 
 
 def has_native_bf16(device: torch.device) -> bool:
     """Emulated bf16 is slower than fp32, so only real instructions count."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return (
-        device.type == "cpu"
-        and torch.cpu._is_avx512_bf16_supported()
-        and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # honours ONEDNN_MAX_CPU_ISA
-    )
+    native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return device.type == "cpu" and native and instruction_cap() not in _CAPS_BELOW_BF16
+
+
+def has_fast_int8() -> bool:
+    """On x86, from AVX2 on. Other processors are not measured."""
+    return torch.cpu.get_capabilities().get("avx2", False) and instruction_cap() not in _CAPS_BELOW_AVX2
 
 
 def mixed_precision(device: torch.device, precision: str, *, training: bool) -> torch.autocast:
@@ -50,7 +81,10 @@ def mixed_precision(device: torch.device, precision: str, *, training: bool) -> 
 
 
 def reuse_freed_memory() -> None:
-    """Stop glibc from returning each step's activations to the kernel, only to fault them in again."""
+    """Stop glibc from returning each step's activations to the kernel, only to fault them in again.
+
+    This changes malloc for the whole process, so it is for our own commands only.
+    """
     if platform.libc_ver()[0] == "glibc":
         for threshold in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(threshold, 2**30)

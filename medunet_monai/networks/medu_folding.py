@@ -38,11 +38,11 @@ def folded_decoder(rows: Iterable[Any], encoded: Sequence[Tensor]) -> Tensor:
 
 
 def _multiscale(block: Any, x: Tensor) -> Tensor:
+    if not block.training:  # a backend multiplies each normalisation into the convolution before it
+        return block(x)
     convs, norms, _ = zip(*block.branches, strict=True)
     if convs[0].out_channels <= _NARROW_BRANCH:
         return torch.relu_(_as_one_norm(_as_one_convolution(x, convs), norms))
-    if not block.training:  # an inference engine multiplies each normalisation into the convolution before it
-        return block(x)
     return torch.relu_(_as_one_norm(concatenate([conv(x) for conv in convs]), norms))
 
 
@@ -70,10 +70,9 @@ def _as_one_deconvolution(ups: Sequence[Any]) -> tuple[Tensor, Tensor]:
 
 def _as_one_convolution(x: Tensor, convs: Sequence[Any]) -> Tensor:
     """Convolutions side by side, with their kernels padded to the largest."""
-    largest, reach = convs[-1], convs[-1].padding[0]
+    reach = convs[-1].padding[0]
     weight = torch.cat([F.pad(conv.weight, [reach - conv.padding[0]] * 4) for conv in convs])
-    shape = (len(convs) * largest.out_channels, largest.in_channels, *largest.kernel_size)
-    return F.conv2d(x, weight.view(shape), padding=reach)
+    return F.conv2d(x, weight, padding=reach)
 
 
 def _as_one_norm(x: Tensor, norms: Sequence[Any]) -> Tensor:

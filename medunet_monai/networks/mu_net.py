@@ -25,13 +25,13 @@ class _Path(nn.Module):
     def joined(self, deep: Tensor, skip: Tensor) -> Tensor:
         return torch.cat([_enlarge(self.to_level(deep), self.to_level_factor), skip], dim=1)
 
-    def projected(self, deep: Tensor, skip: Tensor, matrix: Tensor) -> Tensor:
-        """`matrix` applied to each pixel of `joined`, which is never made: a 1×1 map commutes with enlarging."""
+    def projected(self, deep: Tensor, skip: Tensor, matrix: Tensor, shift: Tensor) -> Tensor:
+        """`matrix` and `shift` applied to each pixel of `joined`, which is never made: they commute with enlarging."""
         width, bias = self.to_level.out_channels, self.to_level.bias
         assert bias is not None
         for_deep, for_skip = matrix[:, :width], matrix[:, width:]
         weight = torch.einsum("iwyx,ow->ioyx", self.to_level.weight, for_deep)
-        coarse = F.conv_transpose2d(deep, weight, (for_deep * bias).sum(1), stride=2)
+        coarse = F.conv_transpose2d(deep, weight, (for_deep * bias).sum(1) + shift, stride=2)
         return _enlarge(coarse.float(), self.to_level_factor) + F.conv2d(skip, for_skip[:, :, None, None])
 
 
@@ -51,8 +51,8 @@ class _LowerPath(_Path):
         bias = self.to_full.bias
         assert bias is not None
         matrix = torch.einsum("ifyx,cf->cyxi", self.to_full.weight, classifier).flatten(0, 2)
-        scores = F.pixel_shuffle(self.projected(deep, skip, matrix), 2) + (classifier * bias).sum(1)[:, None, None]
-        return _enlarge(scores, self.to_full_factor)
+        shift = (classifier * bias).sum(1)[:, None].expand(-1, 4).flatten()
+        return _enlarge(F.pixel_shuffle(self.projected(deep, skip, matrix, shift), 2), self.to_full_factor)
 
 
 def _filters(width: int) -> Filters:
@@ -96,7 +96,7 @@ class MUNet(PaddedNetwork):
     def _folded_decoder(self, deep: Tensor, skips: list[Tensor]) -> Tensor:
         matrix, bias, width = self.classifier.weight.flatten(1), self.classifier.bias, self.top_width
         assert bias is not None
-        scores = self.top_path.projected(deep, skips[0], matrix[:, : 2 * width]) + bias[:, None, None]
+        scores = self.top_path.projected(deep, skips[0], matrix[:, : 2 * width], bias)
         for index, path in enumerate(self.lower_paths):
             columns = matrix[:, (index + 2) * width : (index + 3) * width]
             scores = scores + path.scores(deep, skips[index + 1], columns)  # type: ignore[operator]

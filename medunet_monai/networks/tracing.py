@@ -13,7 +13,7 @@ from medunet_monai.networks.layers import logits_of
 from medunet_monai.plan import Plan
 
 Converted = TypeVar("Converted")
-_TOLERANCE = 1e-3  # of the largest logit
+TOLERANCE = 1e-3  # of the largest logit
 
 
 class ConversionError(BundleError):
@@ -37,12 +37,13 @@ def checked_conversion(
     convert: Callable[[nn.Module, Tensor], Converted],
     run: Callable[[Converted, np.ndarray], np.ndarray],
     batch: int = 1,
+    tolerance: float = TOLERANCE,
 ) -> Converted:
     """What `convert` makes of a network that is on the CPU, and one example window. The network is left in eval mode.
 
     Tracing can freeze a size into the graph, so `run` gets `batch` windows of another size that the plan allows.
     """
-    step, generator, name = plan.size_multiple, torch.Generator().manual_seed(0), type(network).__name__
+    step, generator = plan.size_multiple, torch.Generator().manual_seed(0)
     example_size, probe_size = [plan.window] * 2 if plan.fixed_window else [(4 * step, 4 * step), (6 * step, 2 * step)]
     example = torch.rand(1, plan.network_channels, *example_size, generator=generator)
     probe = torch.rand(batch, plan.network_channels, *probe_size, generator=generator)
@@ -52,8 +53,8 @@ def checked_conversion(
             converted = convert(module, example)
             expected, found = module(probe).numpy(), run(converted, probe.numpy())
     except Exception as error:  # converters have no common error type
-        raise ConversionError(f"{name} cannot be converted for {runtime} ({type(error).__name__}).") from error
-    limit = _TOLERANCE * (1 + np.abs(expected).max())
+        raise ConversionError(f"The network cannot be converted for {runtime} ({type(error).__name__}).") from error
+    limit = tolerance * (1 + np.abs(expected).max())
     if found.shape != expected.shape or not np.allclose(found, expected, rtol=0, atol=limit):
-        raise ConversionError(f"{name} gives other results in {runtime} than in torch.")
+        raise ConversionError(f"The network gives other results in {runtime} than in torch.")
     return converted

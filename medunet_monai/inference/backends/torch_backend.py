@@ -18,7 +18,7 @@ class TorchBackend:
         # Converting again would copy some kernels, and a training run's CUDA graph would go on reading the old ones.
         if not all(p.is_contiguous(memory_format=torch.channels_last) for p in network.parameters() if p.ndim == 4):
             network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.device, self.precision = device, precision
+        self.device, self.precision = device, "auto" if precision == "auto" else "fp32"
         self.batch_pixels = _CPU_BATCH_PIXELS if device.type == "cpu" else _GPU_BATCH_PIXELS
 
     def __call__(self, windows: Tensor) -> Tensor:
