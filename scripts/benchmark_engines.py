@@ -1,30 +1,34 @@
-"""Each engine's time for a slice, and how far the default one strays from fp32 on real scans.
+"""Each engine's time for a slice, and what the default path loses beside fp32 on every slice.
 
-    python scripts/benchmark_engines.py [CHAOS]
+    python scripts/benchmark_engines.py CHAOS [--thin SCAN MASK CLASS]
 
-To cap the instruction set, run it with ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2.
+`--thin` adds a real scan of thin slices, with a mask of one class. `benchmark_speed.py` runs this capped at AVX2.
 """
 
+import argparse
 import copy
-import sys
 import time
 from collections.abc import Callable
-from itertools import product
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 import torch
-from common import hardware, validation_scans
+from common import hardware, resampled, validation_scans
 
+from medunet_monai import Segmenter
 from medunet_monai.bundle.layout import SHIPPED
-from medunet_monai.inference.engines import make_engine
-from medunet_monai.inference.segmenter import Segmenter
+from medunet_monai.inference.backends.choice import make_backend
+from medunet_monai.io.read import read_scan
 from medunet_monai.metrics.overlap import confusion, overlap_scores
+from medunet_monai.scan import Scan
 from medunet_monai.tables import markdown_table
 
+Labelled = tuple[Scan, np.ndarray]
 _SIDE = 224
-_CPU = torch.device("cpu")
+_PLAIN = "Plain forward pass, fp32"
+_BACKENDS = (("torch", "fp32"), ("openvino", "fp32"), ("openvino", "int8"), ("auto", "auto"))
+_THIN_MM = 2
 
 
 @torch.no_grad()
@@ -34,45 +38,64 @@ def milliseconds(forward: Callable[[torch.Tensor], object], slices: torch.Tensor
     return 1000 * (time.perf_counter() - began) / len(slices)
 
 
-def forward_times(bundle: str) -> dict[str, float]:
-    segmenter = Segmenter(bundle, **{"device": "cpu"})
-    channels, plain = segmenter.plan.network_channels, copy.deepcopy(segmenter.network)
+def forward_times(segmenter: Segmenter) -> dict[str, float]:
+    plain, cpu = copy.deepcopy(segmenter.network), torch.device("cpu")
     plain.folded = False
-    slices = torch.rand(8, channels, _SIDE, _SIDE)
-    forwards: dict[str, Callable[[torch.Tensor], object]] = {
-        "singly": lambda x: list(map(plain, x.split(1))),
-        "by fours": lambda x: list(map(plain, x.split(4))),
-    }
-    for name, precision in product(("torch", "openvino"), ("fp32", "auto")):
-        engine = make_engine(segmenter.network, channels, device=_CPU, name=name, precision=precision)
-        forwards[f"{name}, {precision}"] = engine
+    slices = torch.rand(2 * torch.get_num_threads(), segmenter.plan.network_channels, _SIDE, _SIDE)
+    forwards: dict[str, Callable[[torch.Tensor], object]] = {_PLAIN: lambda x: list(map(plain, x.split(1)))}
+    for engine, precision in _BACKENDS:
+        backend = make_backend(segmenter.network, segmenter.plan, device=cpu, engine=engine, precision=precision)
+        forwards["The default" if engine == "auto" else f"`{engine}`, {precision}"] = backend
     # In turns, as a machine's speed drifts. The first is a warm-up.
-    turns = [{name: milliseconds(forward, slices) for name, forward in forwards.items()} for _ in range(6)]
-    times = {name: median(turn[name] for turn in turns[1:]) for name in forwards}
-    return {"Plain, fp32": min(times.pop("singly"), times.pop("by fours"))} | times
+    turns = [{name: milliseconds(forward, slices) for name, forward in forwards.items()} for _ in range(4)]
+    return {name: median(turn[name] for turn in turns[1:]) for name in forwards}
 
 
-def agreement(bundle: str, chaos: Path) -> list[str]:
-    fast, exact = Segmenter(bundle), Segmenter(bundle, **{"engine": "torch", "precision": "fp32"})
+def thinned(scan: Scan, labels: np.ndarray) -> Labelled:
+    shape = (*labels.shape[:2], round(labels.shape[2] * scan.spacing[2] / _THIN_MM))
+    masks = Scan(voxels=np.stack([labels == index for index in range(labels.max() + 1)]), affine=scan.affine)
+    return resampled(scan, shape), resampled(masks, shape).voxels.argmax(0)
 
-    def dice(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return overlap_scores(confusion(a, b, fast.plan.classes))["dice"][1:]
 
-    between, lost = [], []
-    for case in validation_scans(chaos):
-        quick, slow = fast.label_scan(case.scan), exact.label_scan(case.scan)
-        between.append(dice(quick, slow))
-        lost.append(dice(slow, case.labels) - dice(quick, case.labels))
-    return [bundle, f"{np.min(between):.4f}", f"{np.max(lost):.4f}", f"{np.mean(lost):.5f}"]
+def mean_dice(segmenter: Segmenter, cases: list[Labelled]) -> float:
+    """Over the classes that each reference holds."""
+    scores = []
+    for scan, labels in cases:
+        dice = overlap_scores(confusion(segmenter.label_scan(scan), labels, segmenter.plan.classes))["dice"]
+        scores += list(dice[np.unique(labels)[1:]])
+    return float(np.mean(scores))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("chaos", type=Path)
+    parser.add_argument("--thin", nargs=3, action="append", default=[], metavar=("SCAN", "MASK", "CLASS"))
+    options = parser.parse_args()
+    defaults = {bundle: Segmenter(bundle, **{"device": "cpu"}) for bundle in SHIPPED}
+    times = [forward_times(segmenter) for segmenter in defaults.values()]
+    rows = [[name, *(f"{own[name]:.1f} ms, {own[_PLAIN] / own[name]:.1f}×" for own in times)] for name in times[0]]
+    print(f"{hardware()}\n\n{markdown_table(['Engine', *SHIPPED], rows)}\n", flush=True)
+
+    thick = [(case.scan, case.labels) for case in validation_scans(options.chaos)[::2]]
+    names = defaults[SHIPPED[0]].plan.class_names
+    sets = {
+        "CHAOS": thick,
+        f"CHAOS interpolated to {_THIN_MM} mm": [thinned(*case) for case in thick[1::3]],
+        "Acquired thin": [
+            (read_scan(scan), (read_scan(mask).voxels[0] > 0) * names.index(name)) for scan, mask, name in options.thin
+        ],
+    }
+    rows = []
+    for bundle, default in defaults.items():
+        exact = Segmenter(bundle, **{"device": "cpu", "precision": "fp32", "every_slice": True})
+        for name, cases in sets.items():
+            if cases:
+                reference, found = mean_dice(exact, cases), mean_dice(default, cases)
+                rows.append(
+                    [bundle, name, str(len(cases)), *(f"{x:.4f}" for x in (reference, found, reference - found))]
+                )
+    print(markdown_table(["Bundle", "Scans", "Count", "fp32, every slice", "The default", "Loss"], rows))
 
 
 if __name__ == "__main__":
-    times = {bundle: forward_times(bundle) for bundle in SHIPPED}
-    rows = [
-        [name, *(f"{own[name]:.1f} ms, {own['Plain, fp32'] / own[name]:.1f}×" for own in times.values())]
-        for name in times[SHIPPED[0]]
-    ]
-    print(f"{hardware()}\n\n{markdown_table(['Engine, precision', *SHIPPED], rows)}")
-    if sys.argv[1:]:
-        header = ["Bundle", "Lowest Dice with fp32", "Largest loss against the truth", "Mean loss"]
-        print(markdown_table(header, [agreement(bundle, Path(sys.argv[1])) for bundle in SHIPPED]))
+    main()

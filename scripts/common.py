@@ -1,12 +1,13 @@
 """What the benchmarks share: inputs made from CHAOS, and a stopwatch for whole commands."""
 
+import os
 import platform
 import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +20,23 @@ from medunet_monai.datasets.records import LabelledScan
 from medunet_monai.datasets.split import split
 from medunet_monai.scan import Scan
 
+SCRIPTS = Path(__file__).resolve().parent
 LARGE_SHAPE = (512, 512, 300)
+# Each library reads its own variable as it loads. OpenVINO's kernels follow oneDNN's.
+AVX2_ONLY = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "CUDA_VISIBLE_DEVICES": "",
+}
 
 
 def hardware() -> str:
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
-    return f"{torch.get_num_threads()} {platform.machine()} threads{gpu}, torch {torch.__version__}"
+    threads = f"{torch.get_num_threads()} {platform.machine()} threads at {torch.backends.cpu.get_cpu_capability()}"
+    return f"{threads}{gpu}, torch {torch.__version__}"
 
 
 def validation_scans(chaos: Path) -> list[LabelledScan]:
@@ -52,12 +64,25 @@ def as_stored(scan: Scan) -> Scan:
     return replace(scan, voxels=scan.voxels.round().astype(np.int16))
 
 
-def measure(command: Sequence[object], environment: Mapping[str, str] | None = None) -> tuple[float, float]:
-    """Seconds, and peak GiB resident in the process and its children together, sampled 50 times a second."""
-    peak, family, samples = 0, [], 0
+@dataclass(frozen=True, order=True)
+class Measurement:
+    seconds: float
+    gib: float  # the peak resident in the process and its children together
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.gib:.2f} GiB"
+
+
+def measure(
+    command: Sequence[object], *, checkout: Path = SCRIPTS.parent, environment: Mapping[str, str] | None = None
+) -> Measurement:
+    """Runs a command with the package in `checkout`, and samples its memory 50 times a second."""
+    settings = {**os.environ, **(environment or {}), "PYTHONPATH": os.pathsep.join(map(str, (checkout, SCRIPTS)))}
+    peak, family, samples, words = 0, [], 0, [str(part) for part in command]
     with tempfile.TemporaryFile("w+") as log:
         began = time.perf_counter()
-        process = psutil.Popen([str(part) for part in command], stdout=log, stderr=subprocess.STDOUT, env=environment)
+        process = psutil.Popen(words, stdout=log, stderr=subprocess.STDOUT, env=settings, cwd=checkout)
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 if samples % 10 == 0:  # listing children is the costly part
@@ -66,7 +91,8 @@ def measure(command: Sequence[object], environment: Mapping[str, str] | None = N
                 peak = max(peak, sum(member.memory_info().rss for member in family))
             time.sleep(0.02)
         seconds = time.perf_counter() - began
-        if process.returncode:
-            log.seek(0)
-            raise SystemExit(f"{' '.join(map(str, command))} failed:\n{log.read()[-3000:]}")
-    return seconds, peak / 2**30
+        log.seek(0)
+        output = log.read()
+    if process.returncode:
+        raise RuntimeError(f"{' '.join(words)} failed:\n{output[-3000:]}")
+    return Measurement(seconds, peak / 2**30, output)

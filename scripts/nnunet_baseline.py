@@ -1,27 +1,17 @@
-"""nnU-Net 2D as a baseline: a model folder for its own command, and its network as one of our bundles.
+"""nnU-Net 2D as a baseline: a model folder for its own command.
 
 The weights are untrained. nnU-Net plans its network, patch and spacing from the data, and its time follows from those.
 """
 
 import json
-import os
-import subprocess
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from monai.networks.nets import DynUNet
-from PIL import Image
-from torch import Tensor, nn
-from torch.nn import functional as F
+from common import measure
 
-from medunet_monai.bundle.layout import read_json, read_metadata, shipped_folder
-from medunet_monai.bundle.load import load_plan
-from medunet_monai.bundle.write import write_bundle
 from medunet_monai.datasets.layouts import open_dataset
 from medunet_monai.io.write import write_labels, write_scan
 
+_NUMBER = 1
 _SAVE_UNTRAINED = """
 import os, shutil, sys, torch
 from nnunetv2.run.run_training import get_trainer_from_args
@@ -42,65 +32,27 @@ class NnUNet:
 
     def __init__(self, venv: Path, root: Path) -> None:
         self.bin, self.root = venv / "bin", root
-        self.environment = os.environ | {f"nnUNet_{k}": str(root / k) for k in ("raw", "preprocessed", "results")}
+        self.environment = {f"nnUNet_{kind}": str(root / kind) for kind in ("raw", "preprocessed", "results")}
 
-    def plan(self, number: int, dataset_dir: Path) -> None:
-        if any(self.root.glob(f"results/Dataset{number:03}_Set/*/dataset.json")):
+    def plan(self, dataset_dir: Path) -> None:
+        if any(self.root.glob("results/*/*/dataset.json")):
             return
-        raw, dataset = self.root / "raw" / f"Dataset{number:03}_Set", open_dataset(dataset_dir)
+        raw, dataset = self.root / "raw" / f"Dataset{_NUMBER:03}_Set", open_dataset(dataset_dir)
         for index, case in enumerate(dataset.cases):
             labelled = case.read()
-            scan, ending = labelled.scan, ".nii.gz" if labelled.scan.calibrated else ".png"
-            write_labels(labelled.labels[None], scan, raw / "labelsTr" / f"case{index}{ending}")
-            image = raw / "imagesTr" / f"case{index}_0000{ending}"
-            image.parent.mkdir(exist_ok=True)
-            write_scan(scan, image) if scan.calibrated else Image.open(case.images[0]).save(image)
+            write_labels(labelled.labels[None], labelled.scan, raw / "labelsTr" / f"case{index}.nii.gz")
+            write_scan(labelled.scan, raw / "imagesTr" / f"case{index}_0000.nii.gz")
         description = {
-            "channel_names": {str(index): "image" for index in range(len(scan.voxels))},
+            "channel_names": {"0": "MR"},
             "labels": {name: index for index, name in enumerate(dataset.class_names)},
             "numTraining": len(dataset.cases),
-            "file_ending": ending,
+            "file_ending": ".nii.gz",
         }
         (raw / "dataset.json").write_text(json.dumps(description))
-        for command in (
-            [self.bin / "nnUNetv2_plan_and_preprocess", "--no_pp", "-npfp", "2", "-d"],
-            [self.bin / "python", "-c", _SAVE_UNTRAINED],
-        ):
-            subprocess.run([*command, str(number)], env=self.environment, check=True, stdout=subprocess.DEVNULL)
+        planning = [self.bin / "nnUNetv2_plan_and_preprocess", "--no_pp", "-npfp", "2", "-d"]
+        for command in (planning, [self.bin / "python", "-c", _SAVE_UNTRAINED]):
+            measure([*command, _NUMBER], environment=self.environment)
 
-    def command(self, number: int, inputs: Path, output_dir: Path) -> list[object]:
-        options = ["-d", number, "-c", "2d", "-f", 0, "-device", "cpu"]
+    def command(self, inputs: Path, output_dir: Path) -> list[object]:
+        options = ["-d", _NUMBER, "-c", "2d", "-f", 0, "-device", "cpu"]
         return [self.bin / "nnUNetv2_predict", "-i", inputs, "-o", output_dir, *options]
-
-    def as_bundle(self, number: int) -> Path:
-        """Its network, pixel size and patch, in our segmenter."""
-        plans = read_json(self.root / "preprocessed" / f"Dataset{number:03}_Set" / "nnUNetPlans.json")
-        planned, ours = plans["configurations"]["2d"], shipped_folder("mu_net")
-        layers, patch = planned["architecture"]["arch_kwargs"], planned["patch_size"][::-1]
-        plan = replace(
-            load_plan(ours), spacing=planned["spacing"], window=patch, tile=patch, context_mm=(), single_piece=()
-        )
-        options = {
-            "patch": patch,
-            "filters": layers["features_per_stage"],
-            "strides": [s[::-1] for s in layers["strides"]],
-            "out_channels": plan.classes,
-        }
-        recipe = read_json(ours / "train.json") | {"network_def": {"_target_": "nnunet_baseline.Network", **options}}
-        weights, root = Network(**options).state_dict(), self.root / "bundle"
-        write_bundle(root, recipe=recipe, plan=plan, metadata=read_metadata(ours), weights=weights)
-        return root
-
-
-class Network(nn.Module):
-    """MONAI's DynUNet is nnU-Net's network. Like nnU-Net, this pads each window to the patch size."""
-
-    def __init__(
-        self, *, patch: Sequence[int], filters: Sequence[int], strides: Sequence[Any], out_channels: int
-    ) -> None:
-        super().__init__()
-        self.patch, self.unet = patch, DynUNet(2, 1, out_channels, [3] * len(strides), strides, strides[1:], filters)
-
-    def forward(self, x: Tensor) -> Tensor:
-        height, width = x.shape[2], x.shape[3]
-        return self.unet(F.pad(x, [0, self.patch[1] - width, 0, self.patch[0] - height]))[:, :, :height, :width]
