@@ -68,7 +68,7 @@ def _check_case(case: Case, class_names: Sequence[str], cache_dir: Path) -> _Che
     arrays = _arrays(labelled)
     digests = {name: _digest(array) for name, array in arrays.items()}
     content = repr((digests, sorted(labelled.unknown_classes)))
-    case = replace(case, digest=hashlib.sha256(content.encode()).hexdigest()[:32])
+    case = replace(case, digest=hashlib.sha256(content.encode()).hexdigest()[:32], image_digest=digests["voxels"])
     if not is_picture(scan) or labels.shape[2] > 1:
         paths = {name: _store(array, cache_dir / f"{digests[name]}.npy") for name, array in arrays.items()}
         bare = LabelledScan(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from medunet_monai.datasets.coding import Coding
 from medunet_monai.datasets.files import image_files, subfolder
+from medunet_monai.datasets.licences import NON_COMMERCIAL
 from medunet_monai.datasets.pairs import page_cases, paired_case
 from medunet_monai.datasets.records import Case, LabelledSet
 from medunet_monai.io.read import read_scan
@@ -22,7 +23,7 @@ def open_isbi(folder: Path) -> LabelledSet | None:
         cases=cases,
         class_names=_CODING.class_names,
         coding=_CODING,
-        licence="other",
+        licence=NON_COMMERCIAL,
         credit="Cardona et al., PLoS Biology, 2010; Arganda-Carreras et al., Frontiers in Neuroanatomy, 2015",
         limits="One electron-microscopy stack of a fruit fly larva's nerve cord. For non-commercial use only.",
         contiguous=True,

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from medunet_monai.datasets.coding import Coding
+from medunet_monai.io.labels.values import are_unnamed
 from medunet_monai.scan import Scan
 
 ABDOMINAL_CLASSES = ("background", "liver", "right kidney", "left kidney", "spleen")
@@ -41,6 +42,7 @@ class Case:
     page: int | None = None  # which slice of those files, where a stack is cut into cases
     model_labelled: bool = False
     digest: str = ""  # of its voxels and labels; set by `check_dataset`
+    image_digest: str = ""  # of its voxels alone, which tells a scan that two sets share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +56,14 @@ class LabelledSet:
     limits: str | None = None  # what a model card should say about the data
     contiguous: bool = False  # the cases are neighbouring slices, in order, so folds must be blocks
     coding: Coding | None = None  # how its label files store the classes
+    label_values: tuple[int, ...] = ()  # each class's number in the label files, where that is not its index
     holds_none: bool = False  # its scans are declared to show no class, whatever the classes are
     unlabelled: bool = False  # it has only images, which a bundle must label before they can train
+
+    @property
+    def unnamed(self) -> bool:
+        """Whether its classes are only numbered, as `class 1` or `foreground`, so that their names match nothing."""
+        return are_unnamed(self.class_names)
 
     @property
     def has_published_split(self) -> bool:

@@ -5,24 +5,24 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from operator import attrgetter
 from pathlib import Path
-from statistics import fmean, stdev
-
-from scipy.special import stdtrit
+from statistics import stdev
 
 from medunet_monai.errors import DatasetError
+from medunet_monai.evaluation.differences import Difference, dice_difference
 from medunet_monai.evaluation.scoring import MEASURES, Score
-from medunet_monai.evaluation.summary import TITLES, case_means, distance_unit, finite_mean, grouped, unmatched
+from medunet_monai.evaluation.summary import TITLES, distance_unit, finite_mean, grouped, patient_means, unmatched
 from medunet_monai.io.atomic import write_text
 from medunet_monai.tables import csv_text, markdown_table, markdown_text
 
 _SHOWN = ("dice", "iou", "mean_iou", "recall", "pixel_accuracy", "hausdorff95")
-_CONFIDENCE = 0.95
+
+Folds = Sequence[Sequence[Score]]  # each fold's validation rows
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkResult:
     name: str
-    folds: Sequence[Sequence[Score]]  # each fold's validation rows
+    seeds: Sequence[Folds]  # a whole cross-validation for each seed
     parameters: int
     seconds_per_case: float
 
@@ -34,21 +34,12 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Difference:
-    """In Dice, against the first network, with a Student's t interval over patients."""
-
-    mean: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
-    patients: int | None = None
-
-
-@dataclass(frozen=True)
 class Line:
     result: NetworkResult
     measures: dict[str, Spread]
     class_dice: dict[str, Spread]
-    difference: Difference
+    difference: Difference  # in Dice, against the first network
+    seed_deviation: float  # the sample standard deviation of the mean Dice over seeds; NaN with one seed
 
 
 @dataclass(frozen=True)
@@ -60,7 +51,8 @@ class Comparison:
         shown = [name for name in _SHOWN if any(not math.isnan(line.measures[name].mean) for line in self.lines)]
         classes = list(first.class_dice) if len(first.class_dice) > 1 else []
         header = ["Network", "Parameters", "Seconds per case", *(TITLES[name] for name in shown)]
-        header += [*(f"Dice, {name}" for name in classes), "Dice difference (95% CI)"]
+        seeded = any(len(line.result.seeds) > 1 for line in self.lines)
+        header += [*(f"Dice, {name}" for name in classes), *["Dice SD over seeds"] * seeded, "Dice difference (95% CI)"]
         rows = [
             [
                 line.result.name,
@@ -68,13 +60,20 @@ class Comparison:
                 f"{line.result.seconds_per_case:.3g}",
                 *(_spread_text(line.measures[name]) for name in shown),
                 *(_spread_text(line.class_dice[name]) for name in classes),
+                *[line.seed_deviation] * seeded,
                 _difference_text(line.difference),
             ]
             for line in self.lines
         ]
-        notes = [f"Mean ± standard deviation over {len(first.result.folds)} fold(s), each patient counting once."]
+        notes = [f"Mean ± standard deviation over {len(first.result.seeds[0])} fold(s), each patient counting once."]
+        if seeded:
+            counts = " or ".join(map(str, sorted({len(line.result.seeds) for line in self.lines})))
+            notes.append(f"Each fold's figure is the mean over {counts} seeds.")
         if len(self.lines) > 1:
+            every = all(len(line.result.seeds) > 1 for line in self.lines)
+            covered = "patients and seeds" if every else "patients, but not the luck of a single training run"
             notes.append(f"Differences are from {markdown_text(first.result.name)}, paired by patient.")
+            notes.append(f"Their intervals cover the choice of {covered}.")
         if "hausdorff95" in shown:
             notes.append(f"HD95 is in {distance_unit(_rows(first.result))}.")
         notes += [
@@ -88,12 +87,19 @@ class Comparison:
         names = [*MEASURES, *(f"dice_{name}" for name in self.lines[0].class_dice)]
         header = ["network", "parameters", "seconds_per_case", "folds", "unmatched"]
         header += ["dice_difference", "dice_difference_low", "dice_difference_high", "paired_patients"]
-        header += [f"{name}_{part}" for name in names for part in ("mean", "sd")]
+        header += [f"{name}_{part}" for name in names for part in ("mean", "sd")] + ["seeds", "dice_sd_over_seeds"]
         rows = []
         for line in self.lines:
             result, spreads = line.result, [*line.measures.values(), *line.class_dice.values()]
-            row = [result.name, result.parameters, result.seconds_per_case, len(result.folds), unmatched(_rows(result))]
-            rows.append([*row, *astuple(line.difference), *(value for each in spreads for value in astuple(each))])
+            row = [
+                result.name,
+                result.parameters,
+                result.seconds_per_case,
+                len(result.seeds[0]),
+                unmatched(_rows(result)),
+            ]
+            row += [*astuple(line.difference), *(value for each in spreads for value in astuple(each))]
+            rows.append([*row, len(result.seeds), line.seed_deviation])
         return csv_text(header, rows)
 
     def write(self, folder: str | Path) -> None:
@@ -103,63 +109,66 @@ class Comparison:
 
 
 def compare(results: Sequence[NetworkResult]) -> Comparison:
-    """Every network must have been scored on the same cases and classes, fold for fold."""
-    if not results or not _rows(results[0]):
+    """Every run must have been scored on the same cases, fold for fold. Only the classes that all scored count."""
+    if not results or not all(map(_rows, results)):
         raise DatasetError("There are no scores to compare. Finish at least one fold.")
-    first = results[0]
-    classes = dict.fromkeys(row.class_name for row in _rows(first))
-    lines = []
     for result in results:
-        if _cells(result) != _cells(first):
+        if any(_cases(folds) != _cases(results[0].seeds[0]) for folds in result.seeds):
             raise DatasetError(
-                f"{result.name} and {first.name} were scored on other cases. Run the same folds for both."
+                f"{result.name} and {results[0].name} were scored on other cases. Run the same folds for every "
+                "network and seed."
             )
-        by_class = [grouped(fold, attrgetter("class_name")) for fold in result.folds]
-        lines.append(
-            Line(
-                result,
-                {measure: _spread(result.folds, measure) for measure in MEASURES},
-                {name: _spread([fold.get(name, []) for fold in by_class], "dice") for name in classes},
-                Difference() if result is first else _difference(_rows(result), _rows(first)),
-            )
-        )
-    return Comparison(tuple(lines))
+    shared = set.intersection(*({_cell(row) for row in run} for result in results for run in _runs(result)))
+    results = [_limited(result, shared) for result in results]
+    classes = list(dict.fromkeys(row.class_name for row in _rows(results[0])))
+    return Comparison(tuple(_line(result, results[0], classes) for result in results))
+
+
+def _line(result: NetworkResult, first: NetworkResult, classes: list[str]) -> Line:
+    by_class = [[grouped(fold, attrgetter("class_name")) for fold in folds] for folds in result.seeds]
+    class_dice = {
+        name: _spread([[fold.get(name, []) for fold in folds] for folds in by_class], "dice") for name in classes
+    }
+    return Line(
+        result,
+        {measure: _spread(result.seeds, measure) for measure in MEASURES},
+        class_dice,
+        Difference() if result is first else dice_difference(_runs(result), _runs(first)),
+        _deviation(_spread([folds], "dice").mean for folds in result.seeds),
+    )
+
+
+def _runs(result: NetworkResult) -> list[list[Score]]:
+    return [[row for fold in folds for row in fold] for folds in result.seeds]
 
 
 def _rows(result: NetworkResult) -> list[Score]:
-    return [row for fold in result.folds for row in fold]
+    return [row for run in _runs(result) for row in run]
 
 
-def _cells(result: NetworkResult) -> list[list[tuple[str, str, str]]]:
-    return [sorted((row.patient, row.case, row.class_name) for row in fold) for fold in result.folds]
+def _cases(folds: Folds) -> list[set[tuple[str, str]]]:
+    return [{(row.patient, row.case) for row in fold} for fold in folds]
 
 
-def _patient_means(rows: Iterable[Score], measure: str) -> dict[str, float]:
-    patients = grouped(rows, attrgetter("patient"))
-    return {patient: finite_mean(case_means(group, measure).values()) for patient, group in patients.items()}
+_cell = attrgetter("case", "class_name")
 
 
-def _spread(folds: Sequence[Sequence[Score]], measure: str) -> Spread:
-    means = [finite_mean(_patient_means(fold, measure).values()) for fold in folds]
-    finite = [mean for mean in means if math.isfinite(mean)]
-    return Spread(finite_mean(means), stdev(finite) if len(finite) > 1 else math.nan)
+def _limited(result: NetworkResult, cells: set[tuple[str, str]]) -> NetworkResult:
+    seeds = [[[row for row in fold if _cell(row) in cells] for fold in folds] for folds in result.seeds]
+    return replace(result, seeds=seeds)
 
 
-def _difference(rows: list[Score], baseline: list[Score]) -> Difference:
-    before = {(row.case, row.class_name): row.dice for row in baseline}
-    gains = (replace(row, dice=_gain(row.dice, before[row.case, row.class_name])) for row in rows)
-    values = [value for value in _patient_means(gains, "dice").values() if not math.isnan(value)]
-    if len(values) < 2:
-        return Difference(finite_mean(values), patients=len(values))
-    margin = float(stdtrit(len(values) - 1, (1 + _CONFIDENCE) / 2)) * stdev(values) / math.sqrt(len(values))
-    return Difference(fmean(values), fmean(values) - margin, fmean(values) + margin, len(values))
+def _spread(seeds: Sequence[Folds], measure: str) -> Spread:
+    means = [
+        finite_mean(finite_mean(patient_means(rows, measure).values()) for rows in fold)
+        for fold in zip(*seeds, strict=True)
+    ]
+    return Spread(finite_mean(means), _deviation(means))
 
 
-def _gain(dice: float, baseline: float) -> float:
-    """Where only one network invents an absent class, the other was right, and counts as 1."""
-    if math.isnan(dice) and math.isnan(baseline):
-        return math.nan
-    return (1 if math.isnan(dice) else dice) - (1 if math.isnan(baseline) else baseline)
+def _deviation(values: Iterable[float]) -> float:
+    finite = [value for value in values if math.isfinite(value)]
+    return stdev(finite) if len(finite) > 1 else math.nan
 
 
 def _spread_text(spread: Spread) -> str | None:

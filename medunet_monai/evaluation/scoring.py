@@ -13,7 +13,7 @@ from medunet_monai.errors import InputError
 from medunet_monai.io.atomic import write_text
 from medunet_monai.metrics.chaos import chaos_measures
 from medunet_monai.metrics.overlap import confusion, overlap_scores
-from medunet_monai.metrics.surface import border_distances
+from medunet_monai.metrics.surface import border_distances, padded_box
 from medunet_monai.tables import csv_original, csv_text
 
 
@@ -38,8 +38,10 @@ class Score:
     assd: float = math.nan
     mssd: float = math.nan
     chaos_score: float = math.nan
+    surface_dice: float = math.nan
 
 
+TOLERANCE = 2.0  # of surface Dice, in the unit of the distances
 COLUMNS = tuple(field.name for field in fields(Score))
 MEASURES = tuple(field.name for field in fields(Score) if field.type is float)
 
@@ -51,6 +53,7 @@ def score_case(
     *,
     surfaces: bool = True,
     case: Case | None = None,
+    tolerance: float = TOLERANCE,
 ) -> list[Score]:
     """A row for each foreground class, named after `case`. `surfaces=False` leaves out the distance measures.
 
@@ -69,7 +72,7 @@ def score_case(
             measures["pixel_accuracy"] = float(np.trace(counts) / counts.sum())
             measures["mean_iou"] = float(np.nanmean(overlap["iou"]))
         if surfaces and not math.isnan(measures["dice"]):
-            measures |= _distances(predicted == index, reference.labels == index, reference)
+            measures |= _distances(predicted == index, reference.labels == index, reference, tolerance)
         rows.append(
             Score(
                 case=case.name if case else "",
@@ -83,13 +86,20 @@ def score_case(
     return rows
 
 
-def _distances(found: np.ndarray, true: np.ndarray, reference: LabelledScan) -> dict[str, float]:
-    if (scored := reference.scored) is not None:
-        found, true = (np.logical_and(mask, scored) for mask in (found, true))
-    axes = reference.scan.affine[:3, :3]
-    distances = border_distances(found, true, axes)
-    measures = {"hausdorff": distances.largest(), "hausdorff95": distances.percentile(95)}
-    measures |= chaos_measures(found, true, axes)
+def _distances(found: np.ndarray, true: np.ndarray, reference: LabelledScan, tolerance: float) -> dict[str, float]:
+    box = padded_box(found | true) or ...
+    found, true = found[box], true[box]
+    for region in (reference.field_of_view, reference.known):
+        if region is not None:
+            found, true = (np.logical_and(mask, region[box]) for mask in (found, true))
+    axes, unknown = reference.scan.affine[:3, :3], None if reference.known is None else ~reference.known[box]
+    distances = border_distances(found, true, axes, unknown=unknown)
+    measures = {
+        "hausdorff": distances.largest(),
+        "hausdorff95": distances.percentile(95),
+        "surface_dice": distances.share_within(tolerance),
+    }
+    measures |= chaos_measures(found, true, axes, unknown=unknown)
     if not reference.scan.calibrated:
         del measures["chaos_score"]  # its limits are in mm
     return measures
@@ -104,7 +114,7 @@ def read_scores(path: str | Path) -> list[Score]:
     try:
         with Path(path).open(encoding="utf-8-sig", newline="") as file:
             header, *lines = filter(any, csv.reader(file))
-        if set(header) != set(COLUMNS):
+        if {*header, "surface_dice"} != set(COLUMNS):  # older tables lack that one
             raise ValueError(f"its columns must be {','.join(COLUMNS)}")
         return [Score(**_parsed(header, line)) for line in lines]
     except (OSError, ValueError, csv.Error) as error:

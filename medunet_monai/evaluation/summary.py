@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from statistics import fmean
+from typing import Any
 
 from medunet_monai.evaluation.scoring import MEASURES, Score
 
@@ -21,6 +22,7 @@ TITLES = {
     "assd": "ASSD",
     "mssd": "MSSD",
     "chaos_score": "CHAOS score",
+    "surface_dice": "Surface Dice",
 }
 CASE_MEASURES = ("pixel_accuracy", "mean_iou")
 CLASS_MEASURES = tuple(measure for measure in MEASURES if measure not in CASE_MEASURES)
@@ -31,6 +33,34 @@ def finite_mean(values: Iterable[float]) -> float:
     defined = [value for value in values if not math.isnan(value)]
     finite = [value for value in defined if math.isfinite(value)]
     return fmean(finite or defined or [math.nan])
+
+
+def mean_of(rows: Iterable[Score], measure: str = "dice") -> float | None:
+    """None where no row has the measure."""
+    mean = finite_mean(map(attrgetter(measure), rows))
+    return None if math.isnan(mean) else mean
+
+
+def class_means(rows: Iterable[Score], class_names: Sequence[str], measure: str = "dice") -> dict[str, float | None]:
+    """Each foreground class's mean over cases."""
+    by_class = grouped(rows, attrgetter("class_name"))
+    return {name: mean_of(by_class.get(name, ()), measure) for name in class_names[1:]}
+
+
+def score_summary(rows: Sequence[Score], class_names: Sequence[str]) -> dict[str, Any]:
+    """Means only, for a bundle's metadata: nothing in it belongs to one case. Lists follow the foreground classes."""
+
+    def per_class(chosen: Sequence[Score], measure: str) -> list[float | None]:
+        means = class_means(chosen, class_names, measure)
+        return [None if (mean := means[name]) is None else round(mean, 4) for name in class_names[1:]]
+
+    sequences = grouped(rows, attrgetter("sequence"))
+    return {
+        "patients": len({row.patient for row in rows}),
+        "cases": len({row.case for row in rows}),
+        "dice_by_sequence": {name: per_class(sequences[name], "dice") for name in sorted(sequences) if name},
+        **{measure: per_class(rows, measure) for measure in ("dice", "iou", "chaos_score", "surface_dice")},
+    }
 
 
 def unmatched(rows: Iterable[Score]) -> int:
@@ -49,6 +79,12 @@ def case_means(rows: Iterable[Score], measure: str) -> dict[str, float]:
     """Each case's mean over its classes."""
     cases = grouped(rows, attrgetter("case"))
     return {case: finite_mean(map(attrgetter(measure), group)) for case, group in cases.items()}
+
+
+def patient_means(rows: Iterable[Score], measure: str) -> dict[str, float]:
+    """Each patient's mean over their cases."""
+    patients = grouped(rows, attrgetter("patient"))
+    return {patient: finite_mean(case_means(group, measure).values()) for patient, group in patients.items()}
 
 
 def distance_unit(rows: Iterable[Score]) -> str:

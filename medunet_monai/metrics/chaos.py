@@ -9,10 +9,12 @@ _LEAST_DICE = 0.8
 _WORST = {"ravd": 5.0, "assd": 15.0, "mssd": 60.0}  # percent, mm and mm: each earns no points from here on
 
 
-def chaos_measures(predicted: np.ndarray, reference: np.ndarray, axes: np.ndarray) -> dict[str, float]:
+def chaos_measures(
+    predicted: np.ndarray, reference: np.ndarray, axes: np.ndarray, *, unknown: np.ndarray | None = None
+) -> dict[str, float]:
     """Dice, RAVD in percent, ASSD and MSSD in mm, and the score out of 100, for two boolean masks."""
     found, true = np.count_nonzero(predicted), np.count_nonzero(reference)
-    distances = border_distances(predicted, reference, axes, open_ended=True)
+    distances = border_distances(predicted, reference, axes, open_ended=True, unknown=unknown)
     with np.errstate(divide="ignore", invalid="ignore"):
         ravd = float(100 * np.divide(abs(found - true), true))
     measures = {

@@ -6,6 +6,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from medunet_monai.io.labels.pieces import bounding_box
+
+_ROUNDING = 1e-5  # a step of one 2 mm voxel is within 2 mm, however the header rounds it
+
 
 @dataclass(frozen=True)
 class BorderDistances:
@@ -24,6 +28,11 @@ class BorderDistances:
             return mean
         return float(max(np.percentile(way, percent) for way in (self.to_reference, self.to_predicted)))
 
+    def share_within(self, tolerance: float) -> float:
+        """Surface Dice: the share of both borders that lies this near the other. NaN when neither mask has a border."""
+        both = np.concatenate([self.to_reference, self.to_predicted])
+        return float(np.mean(both <= tolerance * (1 + _ROUNDING))) if both.size else np.nan
+
     def mean(self) -> float:
         """The mean over both directions pooled. NaN when neither mask has a border."""
         count = self.to_reference.size + self.to_predicted.size
@@ -31,32 +40,37 @@ class BorderDistances:
 
 
 def border_distances(
-    predicted: np.ndarray, reference: np.ndarray, axes: np.ndarray, *, open_ended: bool = False
+    predicted: np.ndarray,
+    reference: np.ndarray,
+    axes: np.ndarray,
+    *,
+    open_ended: bool = False,
+    unknown: np.ndarray | None = None,
 ) -> BorderDistances:
     """`axes` holds each array axis's step as a column (an affine's upper left), so sheared grids measure truly.
 
     A border is a mask minus its erosion by face neighbours. With `open_ended`, the outside of the volume counts as
-    mask, so an organ that leaves the volume has no border there.
+    mask, so an organ that leaves the volume has no border there. Nor has it one against `unknown` voxels.
     """
-    found, true = (_border(mask, open_ended) @ axes.T for mask in (predicted, reference))
+    found, true = (_border(mask, open_ended, unknown) @ axes.T for mask in (predicted, reference))
     return BorderDistances(_nearest(found, true), _nearest(true, found))
 
 
-def _border(mask: np.ndarray, open_ended: bool) -> np.ndarray:
-    if not mask.any():
+def padded_box(mask: np.ndarray) -> tuple[slice, ...] | None:
+    """The box around a mask and its neighbours, which is all that its border depends on."""
+    box = bounding_box(mask)
+    return box and tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)
+
+
+def _border(mask: np.ndarray, open_ended: bool, unknown: np.ndarray | None) -> np.ndarray:
+    if not (box := padded_box(mask)):
         return np.empty((0, mask.ndim))
-    box = _padded_box(mask)
     part = mask[box]
+    solid = part if unknown is None else part | unknown[box]
     # An axis of length 1 is no direction: along it, every pixel of a picture would be border.
-    flat = part.squeeze(tuple(axis for axis, length in enumerate(mask.shape) if length == 1))
+    flat = solid.squeeze(tuple(axis for axis, length in enumerate(mask.shape) if length == 1))
     core = ndimage.binary_erosion(np.atleast_1d(flat), border_value=open_ended).reshape(part.shape)
     return np.argwhere(part & ~core) + np.array([side.start for side in box])
-
-
-def _padded_box(mask: np.ndarray) -> tuple[slice, ...]:
-    axes = range(mask.ndim)
-    spans = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
-    return tuple(slice(max(span[0] - 1, 0), span[-1] + 2) for span in spans)
 
 
 def _nearest(points: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -37,3 +37,23 @@ def test_other_tables_are_refused(tmp_path, text):
     (tmp_path / "scores.csv").write_text(text)
     with pytest.raises(InputError, match="not a table of scores"):
         read_scores(tmp_path / "scores.csv")
+
+
+def test_a_table_without_surface_dice_still_opens(tmp_path):
+    write_scores(score_case(LABELS, REFERENCE, NAMES), path := tmp_path / "scores.csv")
+    path.write_text("\n".join(line.rpartition(",")[0] for line in path.read_text().splitlines()))
+    assert read_scores(path)[0].dice == 1 and np.isnan(read_scores(path)[0].surface_dice)
+
+
+def test_unknown_classes_cost_nothing():
+    predicted = np.where(write.blocks(3, LABELS.shape) == 2, 2, LABELS)
+    (liver,) = score_case(predicted, replace(REFERENCE, unknown_classes=frozenset({2})), NAMES)
+    assert (liver.dice, liver.pixel_accuracy, liver.mean_iou) == (1, 1, 1)
+
+
+def test_one_labelled_slice_scores_as_that_slice_alone():
+    true, predicted, known = np.zeros((3, 16, 16, 3), np.uint8)
+    true[2:12, 2:12, 1] = predicted[4:15, 2:12] = known[..., 1] = 1
+    partly = replace(REFERENCE, labels=true, known=known > 0)
+    alone = score_case(predicted[..., 1:2], replace(REFERENCE, labels=true[..., 1:2]), NAMES[:2])
+    assert score_case(predicted, partly, NAMES[:2]) == alone

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from medunet_monai.evaluation.scoring import Score
-from medunet_monai.evaluation.summary import summarise
+from medunet_monai.evaluation.summary import score_summary, summarise
 
 
 def test_means_weigh_classes_equally_and_count_infinite_distances_apart():
@@ -20,3 +20,10 @@ def test_means_weigh_classes_equally_and_count_infinite_distances_apart():
         (line["class_name"], line["cases"], line["dice"], line["hausdorff"], line["unmatched"]) for line in lines
     ]
     assert overall[-3:] == [("liver", 2, 0.4, 4, 1), ("spleen", 1, 1, 0, 0), ("mean", 2, pytest.approx(0.7), 2, 1)]
+
+
+def test_a_bundle_s_summary_holds_means_only():
+    rows = [Score(case=case, patient="p", sequence=case, class_name="a", dice=d) for case, d in (("x", 1), ("y", 0.5))]
+    summary = score_summary(rows, ["background", "a", "b"])
+    assert (summary["patients"], summary["cases"], summary["dice"]) == (1, 2, [0.75, None])
+    assert summary["dice_by_sequence"] == {"x": [1, None], "y": [0.5, None]}

@@ -51,3 +51,16 @@ def test_chaos_gives_no_border_to_the_volume_s_faces():
 
 def test_dice_under_the_threshold_earns_nothing():
     assert chaos_score({"dice": 0.79, "ravd": 0, "assd": 0, "mssd": 0}) == 75
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("tolerance", [0.5, 2.1, 4.3])
+def test_surface_dice_is_monai_s(tolerance):
+    import torch
+    from monai.metrics import compute_surface_dice
+
+    spacing = (0.7, 1.3, 3.0)
+    found, true = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(2, 24, 20, 9)), (0, 2, 2, 1)) > 0.02
+    tensors = (torch.from_numpy(mask)[None, None] for mask in (found, true))
+    expected = compute_surface_dice(*tensors, [tolerance], include_background=True, spacing=spacing).item()
+    assert border_distances(found, true, np.diag(spacing)).share_within(tolerance) == pytest.approx(expected)
