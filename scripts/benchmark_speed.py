@@ -5,7 +5,6 @@ python scripts/benchmark_speed.py CHAOS WORK_DIR --baseline CHECKOUT --nnunet VE
 
 import argparse
 import json
-import os
 import re
 import shutil
 import sys
@@ -141,7 +140,7 @@ def _gain(before: float, after: float) -> str:
 
 
 def _absolute(text: str) -> Path:
-    return Path(os.path.abspath(text))  # a virtual environment's links must not be followed
+    return Path(text).absolute()  # commands run in their checkout
 
 
 def main() -> None:
