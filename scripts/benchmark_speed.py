@@ -29,7 +29,8 @@ class Benchmark:
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.output_dir = options, options.work_dir / "out"
-        self.environment = AVX2_ONLY | {"XDG_CACHE_HOME": str(options.work_dir / "cache")}
+        # Every contender keeps its bytecode and its converted networks, as it would for a user.
+        self.environment = AVX2_ONLY | {"MEDUNET_CACHE": str(options.work_dir / "cache"), "PYTHONDONTWRITEBYTECODE": ""}
         self.scans = scan_folders(options.chaos, options.work_dir)
         self._ours: dict[str, Measurement] = {}
 

@@ -1,6 +1,7 @@
 """The slice-streaming inferer. Scores for a whole volume never exist at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -69,9 +70,7 @@ class SliceStreamInferer(Inferer):
         """`probabilities`, a zeroed uint8 array (classes, I, J, K), receives those of a one-frame scan."""
         scans = [tensor_to_scan(inputs[index], self.plan.channels) for index in range(len(inputs))]
         unscaled = isinstance(inputs, MetaTensor) and UNSCALED in inputs.meta
-        networks = [(self.plan, getattr(network, "predictor", network)), *self.ensemble]  # MONAI Deploy wraps it
-        with eval_mode(*(member for _, member in networks)):
-            members = [(plan, self._backend(member, plan)) for plan, member in networks]
+        with self._members(network) as members:
             maps, measures = zip(*(self._label(scan, unscaled, members, probabilities) for scan in scans), strict=True)
         labels = torch.from_numpy(maps[0][None] if len(maps) == 1 else np.stack(maps))
         result = MetaTensor(labels.reshape(*labels.shape[:2], *inputs.shape[2:])).copy_meta_from(inputs)
@@ -79,8 +78,19 @@ class SliceStreamInferer(Inferer):
         result.meta[CONFIDENCE] = _stacked(measures) if result.is_batch else measures[0]
         return result
 
+    def warm_up(self, network: nn.Module) -> None:
+        """Compiles the networks now, say while the first scan is being read, and not at the first call."""
+        with self._members(network):
+            pass
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_backends": {}}  # compiled networks can be neither copied nor pickled
+
+    @contextmanager
+    def _members(self, network: nn.Module) -> Iterator[list[Member]]:
+        networks = [(self.plan, getattr(network, "predictor", network)), *self.ensemble]  # MONAI Deploy wraps it
+        with eval_mode(*(member for _, member in networks)):
+            yield [(plan, self._backend(member, plan)) for plan, member in networks]
 
     def _backend(self, network: nn.Module, plan: Plan) -> Backend:
         edits = sum(tensor._version for tensor in network.state_dict().values())  # a caller may load other weights

@@ -11,6 +11,7 @@ from medunet_monai.plan import ACQUIRED, PLANES
 from medunet_monai.scan import Scan
 
 Box = tuple[slice, ...]
+_SAMPLE_STEP = 8
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,18 @@ def _tie(cosines: np.ndarray, stored: tuple[int, ...]) -> list[float]:
 
 
 def bounding_box(volume: np.ndarray) -> Box | None:
-    """The smallest box around the non-zero voxels of a 3D array."""
-    if all(volume[(slice(None),) * axis + (end,)].any() for axis in (0, 1, 2) for end in (0, -1)):
-        return tuple(slice(0, size) for size in volume.shape)  # most scans, and far quicker to see
-    in_plane = np.asarray(volume.any(axis=0))
-    if not in_plane.any():
-        return None
-    return span(volume.any(axis=(1, 2))), span(in_plane.any(axis=1)), span(in_plane.any(axis=0))
+    """The smallest box around the non-zero voxels of a 3D array. Only what lies outside a sample's box is searched."""
+    sampled, box = volume[::_SAMPLE_STEP, ::_SAMPLE_STEP, ::_SAMPLE_STEP], [slice(None)] * 3
+    for axis in np.argsort([-abs(stride) for stride in volume.strides]):
+        hits = np.zeros(volume.shape[axis], dtype=bool)
+        hits[::_SAMPLE_STEP] = np.moveaxis(sampled, axis, 0).any(axis=(1, 2))
+        known, sections = span(hits) if hits.any() else slice(0, 0), np.moveaxis(volume[*box], axis, 0)
+        for outside in (slice(known.start), slice(known.stop, None)):
+            hits[outside] = sections[outside].any(axis=(1, 2))
+        if not hits.any():
+            return None
+        box[axis] = span(hits)
+    return tuple(box)
 
 
 def span(hits: ArrayLike) -> slice:
