@@ -6,7 +6,9 @@ Names load on first use, so that `medunet --help` and file handling never wait f
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+from medunet_monai.startup import import_monai
+
+__version__ = "0.2.0"
 
 # Stored bundles name these as `_target_`, so an entry may move between modules but keeps its name.
 COMPONENTS = {
@@ -25,6 +27,8 @@ COMPONENTS = {
     "RandFieldOfViewd": "augmentation.space",
     "RandFatd": "augmentation.fat",
     "RandCystd": "augmentation.cysts",
+    "RandLesiond": "augmentation.disease",
+    "RandFluidd": "augmentation.disease",
     "RandIntensityCurved": "augmentation.contrast",
     "RandTissueIntensityd": "augmentation.contrast",
     "RandConvolutiond": "augmentation.contrast",
@@ -44,20 +48,20 @@ COMPONENTS = {
     "choose_batch_size": "training.forward",
     "Muon": "training.muon",
     "Schedule": "training.schedule",
-    "FollowSchedule": "training.schedule",
-    "ScoreCollector": "training.validation",
+    "SliceTrainer": "training.trainer",
+    "Validator": "training.validator",
     "Validation": "training.validation",
     "History": "training.monitor",
     "Monitor": "training.monitor",
     "Checkpoints": "training.checkpoints",
     "open_outputs": "prediction.handler",
     "OutputWriter": "prediction.handler",
-    "check_command": "configs.running",
-    "running_bundle_root": "configs.running",
-    "running_config": "configs.running",
+    "check_command": "configs.command",
+    "running_bundle_root": "configs.call_stack",
+    "running_config": "configs.call_stack",
     "load_plan": "bundle.load",
     "load_network": "bundle.load",
-    "provenance": "bundle.load",
+    "provenance": "bundle.provenance",
     "new_network": "training.starting",
     "BundleWriter": "training.finishing",
     "BundleScoring": "training.bundle_scoring",
@@ -66,16 +70,19 @@ COMPONENTS = {
 _API = {
     "MedunetError": "errors",
     "Plan": "plan",
+    "Segmentation": "inference.segmenter",
     "load_image": "io.tensor",
     "segment": "api",
     "predict": "prediction.launch",
     "train": "training.launch",
     "crossval": "training.cross_validation",
+    "tune": "training.tuning",
     "evaluate": "evaluation.folders",
     "export": "sharing.commands",
     "push": "sharing.commands",
     "pull": "sharing.commands",
 }
+_WITHOUT_MONAI = ("errors", "plan", "evaluation.folders", "sharing.commands")
 __all__ = [*COMPONENTS, *_API]
 
 
@@ -83,4 +90,6 @@ def __getattr__(name: str) -> Any:
     module = COMPONENTS.get(name) or _API.get(name)
     if module is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if module not in _WITHOUT_MONAI:
+        import_monai()
     return getattr(import_module(f"{__name__}.{module}"), name)

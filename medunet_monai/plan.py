@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, StrictBool, ValidationError, model_validator
 from pydantic.dataclasses import dataclass
 
+from medunet_monai.class_names import organ_of
 from medunet_monai.errors import BundleError, OptionError
 
 FORMAT_VERSION = 2
@@ -22,6 +23,7 @@ _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 _Size = Annotated[_Number, Field(gt=0)]
 _Side = Annotated[_Whole, Field(ge=2 * SIZE_MULTIPLE, le=MAX_WINDOW, multiple_of=SIZE_MULTIPLE)]
 _Classes = tuple[Annotated[_Whole, Field(ge=1)], ...]
+_SOLID_ORGANS = ("liver", "kidney", "spleen")
 _CLASS_LISTS = ("left_classes", "right_classes", "single_piece", "fill_holes")
 
 
@@ -109,6 +111,11 @@ class Plan:
         return bool(self.left_classes or self.right_classes)
 
     @property
+    def solid_organs_only(self) -> bool:
+        """Every class is a liver, a kidney or a spleen, so a lesion that is drawn into one can keep its label."""
+        return self.vary_contrast and all(organ_of(name) in _SOLID_ORGANS for name in self.class_names[1:])
+
+    @property
     def modalities(self) -> tuple[str, ...]:
         """All that the weights learned. Empty if the training set did not say."""
         return (self.modality, *self.other_modalities) if self.modality else ()
@@ -138,6 +145,11 @@ class Plan:
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(values) - set(known)):
             raise OptionError(f"A plan has no field {', '.join(unknown)}. Its fields: {', '.join(known)}.")
+
+    @classmethod
+    def check_fields(cls, values: Mapping[str, Any]) -> None:
+        """Each by itself: those that it depends on may still be missing."""
+        cls(**{"intensity_range": (0, 1), **values})
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any], source: object) -> Self:

@@ -55,13 +55,14 @@ def dice(a, b):
     return 2 * np.sum(a & b) / (np.sum(a) + np.sum(b))
 
 
-def write_phantoms(folder, count=4):
-    """A small labelled set of volumes."""
-    for seed in range(count):
-        case = phantom(seed)
+def write_phantoms(folder, count=4, *, first=0, change=None, labels=True):
+    """A small labelled set of volumes. `change` may alter each before it is written."""
+    for seed in range(first, first + count):
+        case = change(phantom(seed)) if change else phantom(seed)
         scan = replace(case.scan, voxels=case.scan.voxels[:, ::2, ::2, ::2], affine=case.scan.affine * (2, 2, 2, 1))
         write_scan(scan, folder / "images" / f"p{seed}.nii.gz")
-        write_labels(case.labels[None, ::2, ::2, ::2], scan, folder / "labels" / f"p{seed}.nii.gz")
+        if labels:
+            write_labels(case.labels[None, ::2, ::2, ::2], scan, folder / "labels" / f"p{seed}.nii.gz")
     return folder
 
 

@@ -1,5 +1,6 @@
 """A bundle's model card and licence, written from its metadata and plan alone."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,13 +22,21 @@ _TERMS = {
     "cc0-1.0": "CC0 1.0: without conditions. https://creativecommons.org/publicdomain/zero/1.0/",
     "apache-2.0": "the Apache License 2.0. https://www.apache.org/licenses/LICENSE-2.0",
 }
+_MEASURES = {
+    "dice_before": "Dice before",
+    "dice": "Dice",
+    "iou": "IoU",
+    "surface_dice": "Surface Dice",
+    "chaos_score": "CHAOS score",
+}
+_NON_COMMERCIAL_TERMS = "the terms of the data that they were trained on, which allow non-commercial use only."
 _UNKNOWN_TERMS = "the terms of the data that they were trained on. Ask whoever shared this bundle."
 
 
 def scores_table(validation: Mapping[str, Any], class_names: Sequence[str]) -> str:
     """Dice for each class and sequence, with the means, and the CHAOS score where distances are in mm."""
     columns = {f"Dice, {name}": dice for name, dice in validation["dice_by_sequence"].items()}
-    columns |= {"Dice": validation["dice"], "IoU": validation["iou"], "CHAOS score": validation["chaos_score"]}
+    columns |= {title: validation[measure] for measure, title in _MEASURES.items() if measure in validation}
     cells = {}
     for title, values in columns.items():
         if known := [value for value in values if value is not None]:
@@ -36,12 +45,27 @@ def scores_table(validation: Mapping[str, Any], class_names: Sequence[str]) -> s
     return markdown_table(["Class", *cells], list(zip([*class_names[1:], "mean"], *cells.values(), strict=True)))
 
 
+def _benchmarks_table(rows: Sequence[Mapping[str, Any]], plan: Plan) -> str:
+    """Each cell holds a class's Dice and its volume error."""
+    lines = []
+    for row in rows:
+        cells = [
+            "" if dice is None else f"{dice:.3f}" + ("" if error is None else f", {error:+.0%}")
+            for dice, error in zip(row["dice"], row["volume_error"], strict=True)
+        ]
+        scored = [dice for dice in row["dice"] if dice is not None]
+        lines.append([row["title"], row["size"], f"{sum(scored) / len(scored):.3f}", *cells])
+    return markdown_table(["Dice, volume error", "Scored on", "Mean Dice", *plan.class_names[1:]], lines)
+
+
 def _render(name: str, metadata: Mapping[str, Any], **values: Any) -> str:
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     licence = metadata["data"]["licence"]
-    terms = {"licence": licence if licence in _TERMS else "other", "terms": _TERMS.get(licence, _UNKNOWN_TERMS)}
+    non_commercial = licence == "non-commercial" or "-nc" in (licence or "")
+    other = _NON_COMMERCIAL_TERMS if non_commercial else _UNKNOWN_TERMS
+    terms = {"licence": licence if licence in _TERMS else "other", "terms": _TERMS.get(licence, other)}
     return environment.get_template(name).render({**metadata, **terms, **values})
 
 
@@ -55,16 +79,22 @@ def _as_markdown(value: Any) -> Any:
 
 
 def model_card(metadata: Mapping[str, Any], plan: Plan) -> str:
-    validation = metadata["validation"]
-    scores = validation and scores_table(validation, plan.class_names).strip()
-    classes = markdown_table(["Index", "Class"], list(enumerate(plan.class_names))).strip()
+    scores, test_scores = (
+        metadata.get(part) and scores_table(metadata[part], plan.class_names).strip() for part in ("validation", "test")
+    )
+    columns = {"Index": range(plan.classes), "Class": plan.class_names, "Value in the training set": plan.label_values}
+    columns = {title: cells for title, cells in columns.items() if cells}
+    options = metadata["training"].get("options", {})
     return _render(
         "card.md",
         _as_markdown(metadata),
         plan=plan,
-        modality=_as_markdown(plan.modality),
+        modality=markdown_text(" and ".join(plan.modalities)),
         scores=scores,
-        classes=classes,
+        test_scores=test_scores,
+        benchmarks_table="benchmarks" in metadata and _benchmarks_table(metadata["benchmarks"]["rows"], plan).strip(),
+        classes=markdown_table(list(columns), list(zip(*columns.values(), strict=True))).strip(),
+        options=markdown_text(", ".join(f"{key}={json.dumps(value)}" for key, value in options.items())),
     )
 
 

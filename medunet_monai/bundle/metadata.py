@@ -1,13 +1,11 @@
 """A bundle's metadata: what MONAI's schema asks for, and the facts that its card is written from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
 from medunet_monai import __version__
-from medunet_monai.evaluation.scoring import Score
 from medunet_monai.plan import FORMAT_VERSION, Plan
-from medunet_monai.training.validation import mean_of
 
 _SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
 _NETWORK_NAMES = {"MUNet": "MU-Net", "MEDUNetPlus": "MEDU-Net+"}
@@ -17,23 +15,9 @@ def inert(value: Any) -> Any:
     """MONAI parses metadata as config, where these first characters start an expression or a reference."""
     if isinstance(value, Mapping):
         return {key: inert(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [inert(item) for item in value]
     return f" {value}" if isinstance(value, str) and value.startswith(("$", "@", "%")) else value
-
-
-def score_summary(rows: Sequence[Score], class_names: Sequence[str]) -> dict[str, Any]:
-    """Means only: nothing in it belongs to one case. Lists follow the foreground classes."""
-
-    def per_class(chosen: Sequence[Score], measure: str) -> list[float | None]:
-        means = (mean_of([row for row in chosen if row.class_name == name], measure) for name in class_names[1:])
-        return [None if mean is None else round(mean, 4) for mean in means]
-
-    sequences = sorted({row.sequence for row in rows} - {""})
-    return {
-        "patients": len({row.patient for row in rows}),
-        "cases": len({row.case for row in rows}),
-        "dice_by_sequence": {s: per_class([row for row in rows if row.sequence == s], "dice") for s in sequences},
-        **{measure: per_class(rows, measure) for measure in ("dice", "iou", "chaos_score")},
-    }
 
 
 def make_metadata(
@@ -43,6 +27,7 @@ def make_metadata(
     data: Mapping[str, Any],
     training: Mapping[str, Any],
     validation: Mapping[str, Any] | None,
+    test: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     target = network_def["_target_"].rsplit(".", 1)[-1]
     network, names = _NETWORK_NAMES.get(target, target), [inert(name) for name in plan.class_names]
@@ -51,6 +36,7 @@ def make_metadata(
         "format_version": FORMAT_VERSION,
         "schema": _SCHEMA,
         "version": "1.0.0",
+        "changelog": {"1.0.0": "The first version."},
         "monai_version": version("monai"),
         "pytorch_version": version("torch").split("+")[0],
         "numpy_version": version("numpy"),
@@ -64,12 +50,13 @@ def make_metadata(
         "data": inert(data),
         "training": inert(training),
         "validation": validation and dict(validation),
+        "test": test and dict(test),
         "network_data_format": {
             "inputs": {
                 "image": tensor
                 | {
-                    "format": "hounsfield" if plan.modality == "CT" else "magnitude",
-                    "modality": inert(plan.modality or "n/a"),
+                    "format": "hounsfield" if plan.modalities == ("CT",) else "magnitude",
+                    "modality": inert(" or ".join(plan.modalities) or "n/a"),
                     "num_channels": plan.network_channels,
                     "value_range": [],
                     "channel_def": {str(index): "image" for index in range(plan.network_channels)},

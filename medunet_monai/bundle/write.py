@@ -9,10 +9,11 @@ from torch import Tensor
 
 from medunet_monai.bundle import layout
 from medunet_monai.bundle.card import licence_text, model_card
+from medunet_monai.bundle.metadata import inert
 from medunet_monai.bundle.recipe import bundle_configs
 from medunet_monai.io.atomic import write_text
 from medunet_monai.io.weights import half_precision, write_tensors
-from medunet_monai.plan import Plan
+from medunet_monai.plan import FORMAT_VERSION, Plan
 
 _LINE = 120
 
@@ -22,7 +23,8 @@ def bundle_texts(recipe: Mapping[str, Any], plan: Plan, metadata: Mapping[str, A
     configs = {name: readable_json(config) for name, config in bundle_configs(recipe).items()} | {
         "plan.json": readable_json(plan.to_dict()),
         "logging.conf": (layout.TEMPLATES / "logging.conf").read_text(encoding="utf-8"),
-        "metadata.json": readable_json(metadata),
+        # A TorchScript export carries the metadata, but not plan.json.
+        "metadata.json": readable_json({**metadata, "format_version": FORMAT_VERSION, "plan": inert(plan.to_dict())}),
     }
     return {
         layout.CARD: model_card(metadata, plan),

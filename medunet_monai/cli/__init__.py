@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import medunet_monai
 from medunet_monai.cli import evaluation, prediction, sharing, training
-from medunet_monai.errors import MedunetError
+from medunet_monai.errors import shortage, underlying_error
+from medunet_monai.process import INTERRUPTED, set_up_command
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -24,12 +25,17 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(_parser().parse_args(arguments))
     command, settings = options.pop("command"), dict(options.pop("set", ()))
+    set_up_command()
     logging.basicConfig(stream=sys.stdout, format="%(message)s")
     logging.getLogger("medunet_monai").setLevel(logging.INFO)
+    if settings or not options.keys().isdisjoint(("trust", "overlays", "networks")):
+        sys.path.append("")  # for the user's own classes, as `python -m monai.bundle` finds them; last, to hide nothing
     try:
         command(**options | settings)
-    except MedunetError as error:
-        raise SystemExit(str(error)) from None
     except KeyboardInterrupt:
-        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        print(INTERRUPTED, file=sys.stderr)
         raise SystemExit(130) from None
+    except Exception as error:
+        if plain := underlying_error(error) or shortage(error):
+            raise SystemExit(str(plain)) from None
+        raise

@@ -1,7 +1,7 @@
 """Running a bundle's configs from Python, as `monai.bundle run` does from a shell."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -11,22 +11,25 @@ from monai.bundle.utils import merge_kv
 from torch import nn
 
 from medunet_monai.bundle.layout import read_json, read_overlay
-from medunet_monai.configs.running import explain
+from medunet_monai.configs.failures import plain_errors
+from medunet_monai.configs.migration import migrated
 from medunet_monai.configs.trust import read_untrusted
 from medunet_monai.errors import OptionError
 from medunet_monai.plan import Plan
 from medunet_monai.store.locate import locate
 
 
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """Raise our own error in place of the RuntimeError that MONAI wraps around it."""
-    try:
-        yield
-    except RuntimeError as error:
-        if ours := explain(error):
-            raise ours from ours.__cause__
-        raise
+def literal_path(path: Any) -> Any:
+    """A path, or a list of paths, in a form that a config leaves as it is, and as text where that is possible.
+
+    MONAI reads text that starts with $, @ or % as an instruction, and # as a way into an item.
+    """
+    if isinstance(path, list | tuple):
+        return [literal_path(one) for one in path]
+    if not path or not isinstance(path, str | os.PathLike):
+        return path
+    text = os.fspath(path)
+    return Path(text) if "#" in text or text.startswith(("$", "@", "%")) or text in ("true", "false", "null") else text
 
 
 def open_config(
@@ -42,17 +45,19 @@ def open_config(
     Without `trust`, the bundle's own config may name no code. Overlays and options are the user's, and may.
     """
     root = locate(bundle)
-    config = (read_json if trust else read_untrusted)(root / "configs" / f"{name}.json")
+    path = root / "configs" / f"{name}.json"
+    config = migrated(read_json(path)) if trust else read_untrusted(path)
     if trust and isinstance(members := config.get("members"), dict):
         members["trust"] = True
     parser = ConfigParser(config)
-    # As a Path, since MONAI reads text that starts with $, @ or % as an instruction.
-    for changes in (*map(read_overlay, overlays), {"bundle_root": root}, deepcopy(options or {})):
+    ours = {"bundle_root": literal_path(root)} | ({"trust": trust} if name == "train" or "trust" in config else {})
+    for changes in (*map(read_overlay, overlays), ours, deepcopy(options or {})):
         for key, value in changes.items():
             try:
                 merge_kv(parser, key, value)
             except (KeyError, ValueError, IndexError, TypeError) as error:
-                raise OptionError(f"There is no option {key}.") from error
+                advice = " Our transforms and handlers have names, such as augmentation::window." * ("::" in key)
+                raise OptionError(f"There is no option {key}.{advice}") from error
     run_section(parser, "initialize")
     return parser
 

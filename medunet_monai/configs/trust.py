@@ -1,7 +1,6 @@
 """A bundle is data: its config may tune the network, the loss and the transforms, and must be wired as ours are.
 
-What is allowed is read from the templates. When a template changes after a release, keep the released one in a
-subfolder, such as templates/0.1.0/inference.json: those count too, so that stored bundles keep opening.
+`trusted.py` lists what may be tuned. The wiring is read from the templates.
 """
 
 import re
@@ -15,8 +14,10 @@ from typing import Any, NoReturn
 import torch
 from monai.bundle import ConfigParser
 
-from medunet_monai import COMPONENTS
-from medunet_monai.bundle.layout import TEMPLATES, read_json
+from medunet_monai.bundle.layout import read_json
+from medunet_monai.bundle.recipe import template
+from medunet_monai.configs.migration import migrated
+from medunet_monai.configs.trusted import FORBIDDEN_ARGUMENTS, HARMLESS_EXPRESSION, NETWORKS, OUR_NETWORKS, TUNABLE
 from medunet_monai.errors import BundleError
 
 MAX_CONFIG_BYTES = 2**18
@@ -25,36 +26,6 @@ _MAX_DEPTH = 16
 _MAX_NUMBER = 2**16  # the most classes that a plan can have
 _MAX_NETWORK_NUMBER = 4096
 _MAX_REPEATS = 32
-_OUR_PREFIX = "medunet_monai."
-
-
-def _ours(*modules: str) -> set[str]:
-    return {_OUR_PREFIX + name for name, module in COMPONENTS.items() if module.startswith(modules)}
-
-
-def _monai(module: str, names: str) -> set[str]:
-    return {spelling for name in names.split() for spelling in (name, f"monai.{module}.{name}")}
-
-
-# None of these reads or writes a file, fetches weights, or calls a function named in text.
-_NETWORKS = _ours("networks.") | _monai("networks.nets", "AttentionUnet BasicUNet DynUNet SegResNet UNet VNet")
-_TUNABLE = (
-    _NETWORKS
-    | _ours("losses", "training.muon", "preprocessing.", "augmentation.", "inference.cleanup")
-    | _monai(
-        "losses",
-        "DiceCELoss DiceFocalLoss DiceLoss FocalLoss GeneralizedDiceFocalLoss GeneralizedDiceLoss TverskyLoss",
-    )
-    | _monai(
-        "transforms",
-        "AdjustContrastd Compose FillHolesd GaussianSmoothd Identityd KeepLargestConnectedComponentd LabelFilterd "
-        "NormalizeIntensityd OneOf RandAdjustContrastd RandAxisFlipd RandBiasFieldd RandFlipd RandGaussianNoised "
-        "RandGaussianSharpend RandGaussianSmoothd RandGibbsNoised RandHistogramShiftd RandRicianNoised RandRotate90d "
-        "RandScaleIntensityd RandShiftIntensityd RemoveSmallObjectsd ScaleIntensityRangePercentilesd "
-        "ScaleIntensityRanged ScaleIntensityd ShiftIntensityd ThresholdIntensityd",
-    )
-    | {f"torch.optim.{name}" for name in ("Adadelta", "Adagrad", "Adam", "AdamW", "NAdam", "RAdam", "RMSprop", "SGD")}
-)
 _NOT_ARGUMENTS = ("_target_", "_requires_", "_disabled_", "_desc_")
 
 
@@ -95,8 +66,8 @@ class _Known:
 def _known(name: str) -> _Known:
     known = _Known()
     sources = (name, "inference") if name == "evaluate" else (name,)  # the writer fills the one from the other
-    for template in (read_json(path) for source in sources for path in TEMPLATES.rglob(f"{source}.json")):
-        for at, value in walk(template):
+    for source in sources:
+        for at, value in walk(template(source)):
             if isinstance(value, str) and value.startswith(("$", "%")):
                 known.code.add(value)
             elif _is_component(value):
@@ -113,6 +84,9 @@ def read_untrusted(path: Path) -> dict[str, Any]:
     if path.is_file() and path.stat().st_size > MAX_CONFIG_BYTES:
         _refuse(path, ("the file",), f"is larger than {MAX_CONFIG_BYTES // 1024} KiB")
     config, known = read_json(path), _known(path.stem)
+    if deep := next((at for at, _ in walk(config) if len(at) > _MAX_DEPTH), None):
+        _refuse(path, deep, "is nested too deeply")
+    config = migrated(config)
     items = {}
     for at, value in walk(config):
         if problem := _syntax_problem(at, value, known):
@@ -132,20 +106,24 @@ def _refuse(path: Path, at: tuple[str, ...], problem: str) -> NoReturn:
 
 
 def _syntax_problem(at: tuple[str, ...], value: Any, known: _Known) -> str | None:
-    if len(at) > _MAX_DEPTH:
-        return "is nested too deeply"
     # MONAI reads :: and # in a key as a way into another item.
-    if at and (not re.fullmatch(r"\w+", at[-1]) or at[-1] in ("_mode_", "_debug_", "trust")):
+    if at and (not re.fullmatch(r"\w+", at[-1]) or at[-1] in FORBIDDEN_ARGUMENTS):
         return "is not a plain setting"
-    if isinstance(value, str) and value.startswith(("$", "%")) and value not in known.code:
+    if at[1:] and at[-1] == "trust" and value != "@trust":  # the top-level one is always the user's
+        return "is not a plain setting"
+    if isinstance(value, str) and value.startswith(("$", "%")) and not _is_known_code(value, known):
         return f"is {'an expression' if value[0] == '$' else 'a macro'} of the bundle's own, {value[:60]!r}"
     if _is_component(value):
         target = value["_target_"]
-        if not isinstance(target, str) or (target not in _TUNABLE and target not in known.arguments):
+        if not isinstance(target, str) or (target not in TUNABLE and target not in known.arguments):
             return f"runs {str(target)[:80]!r}, which is not a known component of this config"
-        if target in _NETWORKS and at != ("network_def",):
+        if target in NETWORKS and at != ("network_def",):
             return "is a network outside network_def"
     return None
+
+
+def _is_known_code(text: str, known: _Known) -> bool:
+    return text in known.code or bool(HARMLESS_EXPRESSION.fullmatch(text))
 
 
 def _wiring_problem(at: tuple[str, ...], value: Any, items: Mapping[tuple, Any], known: _Known) -> str | None:
@@ -155,7 +133,7 @@ def _wiring_problem(at: tuple[str, ...], value: Any, items: Mapping[tuple, Any],
         return "is set by the bundle, but is yours to choose"
     if not at or not _is_component(parent := items[at[:-1]]) or at[-1] in _NOT_ARGUMENTS:
         return None
-    if parent["_target_"] in _TUNABLE:
+    if parent["_target_"] in TUNABLE:
         numbers = (item for _, item in walk(value) if type(item) is int)
         return f"is larger than {_MAX_NUMBER}" if any(abs(number) > _MAX_NUMBER for number in numbers) else None
     # Whatever else a component takes may be a path, or a part that writes: only a number or a choice may differ.
@@ -166,7 +144,7 @@ def _wiring_problem(at: tuple[str, ...], value: Any, items: Mapping[tuple, Any],
 
 
 def _size_problem(definition: Any, items: Mapping[tuple, Any]) -> str | None:
-    if not _is_component(definition) or definition["_target_"] not in _NETWORKS:
+    if not _is_component(definition) or definition["_target_"] not in NETWORKS:
         return "is not a known network"
     plain = {
         key: items[tuple(value[1:].split("::"))] if isinstance(value, str) and value.startswith("@") else value
@@ -179,7 +157,7 @@ def _size_problem(definition: Any, items: Mapping[tuple, Any]) -> str | None:
         limit = _MAX_REPEATS if repeats else _MAX_NUMBER if at == ("out_channels",) else _MAX_NETWORK_NUMBER
         if (type(value) in (int, float) and value > limit) or (isinstance(value, list) and len(value) > _MAX_REPEATS):
             return f"is too large in its {at[0]}"
-    if plain["_target_"].startswith(_OUR_PREFIX) and "features" not in plain:
+    if plain["_target_"] in OUR_NETWORKS and plain.keys() <= {"_target_", "in_channels", "out_channels"}:
         return None
     try:
         with torch.device("meta"):  # shapes without memory

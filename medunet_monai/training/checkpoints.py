@@ -1,6 +1,5 @@
 """Saving a run at the end of an epoch, and resuming it from there."""
 
-import json
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -9,10 +8,11 @@ from ignite.engine import Engine, Events
 
 from medunet_monai.errors import OptionError
 from medunet_monai.io.weights import read_tensors, write_tensors
-from medunet_monai.plan import FORMAT_VERSION, check_format
+from medunet_monai.plan import FORMAT_VERSION
 from medunet_monai.ranks import join_ranks
 from medunet_monai.training.run import TrainingRun
 from medunet_monai.training.schedule import Occasionally
+from medunet_monai.training.settings import as_stored, changed_settings
 
 logger = logging.getLogger(__name__)
 
@@ -23,8 +23,8 @@ class Checkpoints:
     def __init__(
         self, *, run: TrainingRun, parts: Mapping[str, Any], batch_size: int, time_share: float = 0.02
     ) -> None:
-        self.path, self.parts = run.folder.checkpoint, parts
-        self.settings = json.loads(json.dumps(run.settings() | {"batch_size": batch_size}, default=str))
+        self.path, self.parts = run.folder.checkpoint, dict(parts)
+        self.settings = as_stored(run.settings() | {"batch_size": batch_size})
         self.chore = Occasionally(time_share)
 
     def attach(self, engine: Engine) -> None:
@@ -35,15 +35,14 @@ class Checkpoints:
         if not self.path.exists():
             return
         saved = read_tensors(self.path)
-        check_format(saved.get("format_version"), self.path)
-        before = saved["settings"]
-        if changed := sorted(key for key in before | self.settings if before.get(key) != self.settings.get(key)):
+        if changed := changed_settings(saved["settings"], self.settings):
             raise OptionError(
                 f"{self.path.parents[1]} holds an unfinished run with other settings: {', '.join(changed)}. "
                 "Repeat its command to resume it, or choose another output_dir."
             )
         for name, part in self.parts.items():
-            part.load_state_dict(saved["parts"][name])
+            if name in saved["parts"]:
+                part.load_state_dict(saved["parts"][name])
         engine.state.epoch, engine.state.iteration = saved["epoch"], saved["iteration"]
         logger.info("Resuming after epoch %d.", saved["epoch"])
 

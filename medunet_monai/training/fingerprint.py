@@ -10,8 +10,11 @@ from medunet_monai.datasets.records import LabelledScan
 from medunet_monai.inference.cleanup import pieces
 from medunet_monai.plan import ACQUIRED, Plan
 from medunet_monai.preprocessing.axes import SliceAxes
-from medunet_monai.preprocessing.intensity import AIR, content_sample, looks_like_ct, sample, scale_intensity
-from medunet_monai.preprocessing.slices import body_box, box_shape, overlap
+from medunet_monai.preprocessing.body import body_box
+from medunet_monai.preprocessing.intensity import AIR, scale_intensity
+from medunet_monai.preprocessing.modality import hounsfield_offset, modality_of
+from medunet_monai.preprocessing.sampling import sample
+from medunet_monai.preprocessing.slices import box_shape, overlap
 
 _ONE_PIECE = 0.97  # the largest piece's share; annotators leave specks
 _CHUNK = 2**21
@@ -32,6 +35,7 @@ class Fingerprint:
     air_share: float
     labels_in_body: bool
     foreground_range: tuple[float, float] | None
+    whole: np.ndarray  # for each class, whether all of it is labelled
     volumes_ml: np.ndarray  # this and the rest have an entry for each class, NaN where it is absent
     thickness: np.ndarray
     stoutness: np.ndarray  # thickness over the side of a square or cube of the same size: 0.56 for a disc
@@ -44,11 +48,11 @@ class Fingerprint:
         axes = SliceAxes.of(scan, plane)
         labels = axes.view(case.labels[None])[0]
         pixel = np.array(axes.spacing[1:])
-        body, air_share, hounsfield = None, 0.0, False
+        body, air_share, modality = None, 0.0, modality_of(scan)
         if scan.calibrated:
             first = replace(scan, voxels=scan.voxels[:1])
             scaled = axes.view(scale_intensity(first, Plan(class_names=class_names, plane=plane)))
-            body, hounsfield = body_box(scaled, axes), looks_like_ct(content_sample(scan))
+            body = body_box(scaled, axes)
             corners = scaled[0][:, [0, 0, -1, -1], [0, -1, 0, -1]]
             air_share = min(float(np.mean(sample(scaled[0]) < AIR)), float(np.mean(corners < AIR)))
         body = body or tuple(slice(0, size) for size in labels.shape)
@@ -67,18 +71,23 @@ class Fingerprint:
         sizes = axes.spacing if len(labels) > 1 else axes.spacing[1:]
         inside = np.count_nonzero(labels[overlap(body, labels.shape)[0]])
         foreground = axes.view(scan.voxels)[0][labels > 0] if scan.calibrated else np.empty(0)
+        if modality == "CT" and foreground.size:
+            foreground = foreground.astype(np.float32) - hounsfield_offset(scan)
+        whole = np.full(classes, case.known is None)
+        whole[list(case.unknown_classes)] = False
         return cls(
             calibrated=scan.calibrated,
             oriented=scan.calibrated and scan.oriented,
             channels=len(scan.voxels),
             slices=len(labels),
-            modality=scan.modality or ("CT" if hounsfield else None),
+            modality=modality,
             axes=axes,
             extent=labels.shape[1:] * pixel,
             body_extent=pixel * box_shape(body[1:]),
             air_share=air_share,
             labels_in_body=inside >= 0.999 * counts[1:].sum(),
             foreground_range=tuple(np.percentile(foreground, (0.5, 99.5))) if foreground.size else None,
+            whole=whole,
             volumes_ml=counts * scan.voxel_ml * present,
             thickness=thickness,
             stoutness=thickness / (counts * np.prod(sizes) * present) ** (1 / len(sizes)),

@@ -12,6 +12,7 @@ from medunet_monai.errors import OutputError
 from medunet_monai.io.discovery import is_junk
 
 PRIVATE = "training"  # per-patient tables, logs and resume state: never shared
+_TRACKED = "config_2*_*.json"  # what MONAI's --tracking writes before a config starts
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,14 @@ class RunFolder:
         return self.private / "scores.csv"
 
     @property
+    def test_scores(self) -> Path:
+        return self.private / "test_scores.csv"
+
+    @property
+    def cases(self) -> Path:
+        return self.private / "cases.csv"
+
+    @property
     def unfinished_mark(self) -> Path:
         return self.private / "unfinished"
 
@@ -45,7 +54,7 @@ class RunFolder:
     def check_free(self) -> None:
         if self.unfinished_mark.exists() or not self.root.exists():
             return
-        if not self.root.is_dir() or not all(map(is_junk, self.root.iterdir())):
+        if not self.root.is_dir() or not all(is_junk(p) or p.match(_TRACKED) for p in self.root.iterdir()):
             raise OutputError(f"{self.root} already holds a finished run or other files. Choose another output_dir.")
 
     def claim(self) -> BaseFileLock:

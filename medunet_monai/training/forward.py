@@ -11,7 +11,7 @@ from monai.inferers import Inferer
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from medunet_monai.devices import choose_device, mixed_precision, reuse_freed_memory
+from medunet_monai.devices import choose_device, mixed_precision
 from medunet_monai.errors import OptionError
 from medunet_monai.plan import Plan
 from medunet_monai.ranks import from_all_ranks
@@ -32,7 +32,7 @@ class _MixedPrecision(nn.Module):
 
 
 @contextmanager
-def _as_a_trial(network: nn.Module) -> Iterator[None]:
+def as_a_trial(network: nn.Module) -> Iterator[None]:
     """Trial steps must leave no trace in the gradients or the normalisation's running statistics."""
     saved = [buffer.clone() for buffer in network.buffers()]
     try:
@@ -66,8 +66,6 @@ class TrainingInferer(Inferer):
 
     def _prepare(self, network: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:
         module: Any = _MixedPrecision(network, self.device, self.precision)
-        if self.device.type == "cpu":
-            reuse_freed_memory()
         if self.compile:
             # Timing variants of hundreds of small kernels would lengthen the wait.
             module.forward = torch.compile(module.forward, dynamic=False, options={"triton.autotune_pointwise": False})
@@ -75,7 +73,7 @@ class TrainingInferer(Inferer):
             # Capturing happens on a stream of its own, as it must.
             torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
             tuned = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=torch.backends.cudnn.allow_tf32)
-            with _as_a_trial(network), tuned:
+            with as_a_trial(network), tuned:
                 module = torch.cuda.make_graphed_callables(module, (example.clone(),), allow_unused_input=True)
         return DistributedDataParallel(module) if distributed.is_initialized() else module
 
@@ -89,10 +87,11 @@ def choose_batch_size(
     size = requested or min(max(2, pixels // math.prod(plan.window)), most)
     while device.type == "cuda":
         try:
-            with _as_a_trial(network):
+            with as_a_trial(network):
                 # Half as large again, for the optimiser's state and validation.
                 images = torch.zeros(size + size // 2, plan.network_channels, *plan.window, device=device)
-                _MixedPrecision(network, device, precision)(images).sum().backward()
+                output = _MixedPrecision(network, device, precision)(images)
+                (output if isinstance(output, Tensor) else output[0]).sum().backward()
             break
         except torch.OutOfMemoryError as error:
             if size == 1:

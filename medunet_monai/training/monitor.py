@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from ignite.engine import Engine, Events
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from medunet_monai.errors import OptionError
+from medunet_monai.errors import DivergedError
 from medunet_monai.figures.curves import write_curves
 from medunet_monai.training.run import TrainingRun
 from medunet_monai.training.schedule import Occasionally, Schedule
@@ -46,7 +45,9 @@ class Monitor:
         engine.add_event_handler(Events.COMPLETED, self._close)
 
     def _open(self, engine: Engine) -> None:
-        self._logged = len(self.history.dice)
+        from torch.utils.tensorboard import SummaryWriter  # slow to import
+
+        self._logged = sum(0 < step < engine.state.iteration for step, _ in self.history.dice)
         self._board = SummaryWriter(str(self.folder / "tensorboard"), purge_step=engine.state.iteration, flush_secs=10)
         self._bar = tqdm(
             total=_BAR_STEPS,
@@ -60,7 +61,8 @@ class Monitor:
     def _step(self, engine: Engine) -> None:
         if self.leads and not hasattr(self, "_bar"):
             self._open(engine)
-        self._recent.append(engine.state.output["loss"].detach())  # type: ignore[call-overload, index]
+        output: Any = engine.state.output
+        self._recent.append(torch.as_tensor((output[0] if isinstance(output, list) else output)["loss"]).detach())
         if len(self._recent) >= _STEPS_PER_POINT.get(self._recent[0].device.type, 50):
             self._log(engine)
 
@@ -70,7 +72,7 @@ class Monitor:
             loss = torch.stack(self._recent).mean().item()
             self._recent = []
             if not math.isfinite(loss):
-                raise OptionError(f"The loss became {loss} at step {step}. Start again with a lower learning_rate.")
+                raise DivergedError(f"The loss became {loss} at step {step}. Start again with a lower learning_rate.")
             self.history.losses.append((step, loss))
         if not hasattr(self, "_bar"):
             return

@@ -19,7 +19,7 @@ _SHAPES = {
 
 
 class Schedule:
-    """Ends the run after `epochs` or `max_minutes`, whichever comes first, with the rate's whole course behind it.
+    """Ends the run at the first of `epochs`, `steps` and `max_minutes`, with the rate's whole course behind it.
 
     The minutes count from `started`, a `time.monotonic()`, and leave `reserve` seconds for the last validation.
     """
@@ -29,6 +29,7 @@ class Schedule:
         *,
         optimizer: Optimizer,
         epochs: int | None,
+        steps: int | None = None,
         max_minutes: float | None = None,
         started: float | None = None,
         shape: str = "cosine",
@@ -37,10 +38,11 @@ class Schedule:
         if shape not in _SHAPES:
             raise OptionError(f"The schedule's shape must be one of {', '.join(_SHAPES)}, not {shape!r}.")
         self.optimizer, self.shape, self.warmup = optimizer, shape, warmup
-        self.max_epochs = epochs or UNLIMITED_EPOCHS
+        self.max_epochs, self.steps = epochs or UNLIMITED_EPOCHS, steps
         self.seconds = None if max_minutes is None else 60 * max_minutes
         self.started = time.monotonic() if started is None else started
         self.peak_rates = [group["lr"] for group in optimizer.param_groups]
+        self.sets_rate = True  # unless a scheduler from elsewhere does
         self.progress = self.time_progress = self.reserve = self._last_step = 0.0
 
     @property
@@ -54,7 +56,13 @@ class Schedule:
         self.started = time.monotonic() - state["elapsed"]
         self.progress, self.time_progress = state["progress"], state["time_progress"]
 
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.ITERATION_STARTED, self.set_rate)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self.advance)
+
     def set_rate(self) -> None:
+        if not self.sets_rate:
+            return
         warmth = min(1.0, 0.1 + 0.9 * self.progress / self.warmup) if self.warmup else 1.0
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
             group["lr"] = peak * warmth * _SHAPES[self.shape](self.progress)
@@ -68,19 +76,10 @@ class Schedule:
             share = 1.0 if left <= 0 else step / (step + left)
             self.time_progress = max(from_all_ranks(1 - (1 - self.time_progress) * (1 - share)))
             self._last_step = now
-        steps = self.max_epochs * (engine.state.epoch_length or 1)
-        self.progress = min(1.0, max(engine.state.iteration / steps, self.time_progress))
-        if self.time_progress >= 1:
+        steps = (engine.state.max_epochs or self.max_epochs) * (engine.state.epoch_length or 1)
+        self.progress = min(1.0, max(engine.state.iteration / min(steps, self.steps or steps), self.time_progress))
+        if self.progress >= 1 and engine.state.iteration < steps:
             engine.terminate()
-
-
-class FollowSchedule:
-    def __init__(self, *, schedule: Schedule) -> None:
-        self.schedule = schedule
-
-    def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.ITERATION_STARTED, self.schedule.set_rate)
-        engine.add_event_handler(Events.ITERATION_COMPLETED, self.schedule.advance)
 
 
 class Occasionally:
@@ -97,4 +96,4 @@ class Occasionally:
 
     def __exit__(self, *_: object) -> None:
         self.cost = time.monotonic() - self._began
-        self._due = self._began + self.cost / self.share
+        self._due = self._began + self.cost / self.share if self.share else math.inf

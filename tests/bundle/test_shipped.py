@@ -1,4 +1,4 @@
-"""The shipped bundles, and one stored in format 1, go on giving what they gave."""
+"""The shipped bundles go on giving what they gave."""
 
 from pathlib import Path
 
@@ -9,8 +9,7 @@ from pydicom import examples
 
 import medunet_monai as medunet
 from medunet_monai.bundle.layout import SHIPPED, shipped_folder
-from medunet_monai.datasets.phantom import phantom
-from tests.helpers import REPOSITORY, dice, python, tensor
+from tests.helpers import REPOSITORY, dice, python
 
 STORED = Path(__file__).with_name("stored")
 EXACT = {"device": "cpu", "engine": "torch", "precision": "fp32"}
@@ -18,11 +17,6 @@ EXACT = {"device": "cpu", "engine": "torch", "precision": "fp32"}
 
 def labels_of_an_abdominal_slice(bundle, **options):
     return medunet.segment(examples.get_path("overlay"), bundle, **options)[0, ..., 0].numpy().T
-
-
-def labels_of_a_phantom(bundle, **options):
-    scan = phantom(1000).scan
-    return np.hstack(medunet.segment(tensor(scan.voxels[0], scan.affine), bundle, **options)[0].numpy().T)
 
 
 def test_configs_and_cards_are_what_the_writer_gives():
@@ -45,10 +39,3 @@ def test_the_shipped_weights_predict_their_stored_labels(name):
     assert np.mean(labels_of_an_abdominal_slice(name, **EXACT) != stored) < 1e-4
     fast = labels_of_an_abdominal_slice(name)
     assert dice(fast == 1, stored == 1) > 0.99 and np.mean(fast != stored) < 2e-3
-
-
-def test_a_bundle_stored_in_format_1_predicts_and_trains_on(phantoms, tmp_path):
-    bundle, stored = STORED / "format_1", np.asarray(Image.open(STORED / "format_1.png"))
-    assert len(np.unique(stored)) > 2
-    assert np.mean(labels_of_a_phantom(bundle, **EXACT) != stored) < 1e-4
-    assert (medunet.train(phantoms, tmp_path / "run", bundle, epochs=1, finetune=True) / "models/model.pt").is_file()

@@ -6,7 +6,7 @@ import pytest
 
 import medunet_monai as medunet
 from medunet_monai.errors import MedunetError
-from tests.helpers import QUICK
+from tests.helpers import QUICK, weights
 
 
 def test_networks_are_compared_on_the_same_folds_and_finished_folds_are_kept(phantoms, tmp_path):
@@ -43,3 +43,10 @@ def test_mistakes_are_named_before_any_training(options, message, phantoms, tmp_
     with pytest.raises(MedunetError, match=message):
         medunet.crossval(phantoms, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_seeds_repeat_each_run(phantoms, tmp_path):
+    comparison = medunet.crossval(phantoms, tmp_path, fold=0, seeds=2, **QUICK | {"epochs": 1})
+    first, second = (weights(tmp_path / "mu_net" / name) for name in ("fold_0", "fold_0_seed_1"))
+    assert not first["classifier.weight"].equal(second["classifier.weight"])
+    assert len(comparison.lines[0].result.seeds) == 2

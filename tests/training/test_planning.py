@@ -10,7 +10,7 @@ from medunet_monai.training.planning import make_plan
 
 
 def planned(dataset, **overrides):
-    return make_plan(dataset, dataset.cases, overrides)
+    return make_plan(dataset.cases, dataset.class_names, overrides)
 
 
 def set_of(case, names, **fields):
@@ -49,6 +49,6 @@ def test_pictures_are_shrunk_and_cleaned_up_for_thick_structures_only():
 
 def test_chaos_is_planned_as_axial_mr_with_sides(real_data):
     dataset = open_dataset(real_data("chaos"))
-    plan = make_plan(dataset, dataset.cases[:9], {})
+    plan = make_plan(dataset.cases[:9], dataset.class_names, {})
     assert (plan.modality, plan.plane, plan.right_classes, plan.left_classes) == ("MR", "axial", (1, 2), (3, 4))
     assert plan.single_piece == (1, 2, 3, 4)

@@ -98,7 +98,7 @@ def test_a_time_limit_runs_the_whole_schedule(monkeypatch):
     monkeypatch.setattr(Schedule, "elapsed", property(lambda _: 20.0 + len(rates) / 2))  # loading took 20 s
     schedule = Schedule(optimizer=optimizer, epochs=None, max_minutes=2)
     engine = Engine(lambda *_: rates.append(optimizer.param_groups[0]["lr"]))
-    medunet.FollowSchedule(schedule=schedule).attach(engine)
+    schedule.attach(engine)
     engine.run(range(7), max_epochs=schedule.max_epochs)
     assert len(rates) == 200 and max(rates) > 0.99 and rates[-1] < 0.001
 
