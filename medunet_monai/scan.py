@@ -20,6 +20,7 @@ class SeriesFacts:
     """What the headers of a DICOM case say about it. The keys are digests, which show nothing of the patient."""
 
     number: int | None = None
+    part: int = 0  # counts from 1 where the series gives several cases
     description: str = ""  # free text from the scanner, on one line
     sequence: str = ""
     modality: str | None = None

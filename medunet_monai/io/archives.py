@@ -12,17 +12,13 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from medunet_monai.io.names import is_junk
+from medunet_monai.io.names import is_junk, is_zip
 from medunet_monai.io.refusals import MAX_VOXELS, refusal, refusing
 
 MAX_MEMBERS = 500_000
 MAX_MEMBER_BYTES = 4 * MAX_VOXELS + 2**28  # the largest case at 32 bits, with its header
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError)  # what reading a damaged member raises
 _ENCRYPTED = 1  # a flag bit
-
-
-def is_zip(path: Path) -> bool:
-    return path.suffix.lower() == ".zip"
 
 
 def archive_of(path: Path) -> Path | None:
@@ -87,7 +83,7 @@ def _read_index(archive: Path, size: int, *times: int) -> tuple[zipfile.ZipFile,
         # Case names come from these, so none may lead out of the output folder.
         stored = member.filename.replace("\\", "/")
         name = PurePosixPath(*(part.replace(":", "_") for part in stored.split("/") if part.strip(". ")))
-        if name.parts and not stored.endswith("/") and not any(is_junk(Path(part)) for part in stored.split("/")):
+        if name.parts and not stored.endswith("/") and not any(is_junk(Path(part)) for part in name.parts):
             members[name.with_name(f"{number}_{name.name}") if name in members else name] = member
     return opened, members
 

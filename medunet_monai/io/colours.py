@@ -5,11 +5,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from medunet_monai.io.atomic import write_text
 from medunet_monai.io.refusals import one_line
 
 # The first five are from Okabe and Ito's palette for colour-blind readers.
 _FIRST_COLOURS = [(230, 159, 0), (86, 180, 233), (0, 158, 115), (204, 121, 167), (240, 228, 66), (220, 40, 40)]
+
+_SRGB_TO_XYZ = np.array([[0.4361, 0.3851, 0.1431], [0.2225, 0.7169, 0.0606], [0.0139, 0.0971, 0.7141]])  # white D50
 
 
 def class_colours(count: int) -> list[tuple[int, int, int]]:
@@ -23,6 +27,15 @@ def class_colours(count: int) -> list[tuple[int, int, int]]:
         colours[round(255 * red), round(255 * green), round(255 * blue)] = None
         step += 1
     return list(colours)[:count]
+
+
+def cielab(colour: tuple[int, int, int]) -> tuple[float, float, float]:
+    """An sRGB colour as L*, a* and b*, in the connection space of ICC profiles, which DICOM uses."""
+    rgb = np.divide(colour, 255)
+    linear = np.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
+    xyz = _SRGB_TO_XYZ @ linear / _SRGB_TO_XYZ.sum(axis=1)
+    x, y, z = np.where(xyz > (6 / 29) ** 3, np.cbrt(xyz), xyz * (29 / 6) ** 2 / 3 + 4 / 29).tolist()
+    return 116 * y - 16, 500 * (x - y), 200 * (y - z)
 
 
 def write_colour_tables(class_names: Sequence[str], folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """Finds the cases in a file or under a folder, without decoding any."""
 
+import errno
 import re
 import stat
 from collections import Counter
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from medunet_monai.errors import InputError
+from medunet_monai.io.archives import archive_of, list_members, open_file
 from medunet_monai.io.itk_formats import detached_data
 from medunet_monai.io.names import (
     FORMATS,
@@ -15,6 +17,7 @@ from medunet_monai.io.names import (
     image_extension,
     image_stem,
     is_junk,
+    is_zip,
     mirrored_name,
     other_half,
 )
@@ -28,26 +31,18 @@ _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar")
 _ACCEPTED = "Give NIfTI, DICOM, NRRD, MetaImage, PNG, JPEG, TIFF, GIF or BMP."
 # Without a preamble, DICOM starts with a low element of group 2 or 8, little-endian.
 _BARE_DICOM = re.compile(rb"[\x02\x08]\x00[\x00-\x20]\x00")
+_TEXT = re.compile(rb"[\s -~]+")
 
 
 def find_sources(path: Path, *, exclude: Callable[[Path], bool] | None = None) -> Discovery:
-    """Search a file, a DICOM folder or a tree of either. `exclude` is asked about every file and folder."""
+    """Search a file, a DICOM folder or a tree of either. `exclude` is asked about all but the members of zip files."""
     root, found = Path(path), Discovery()
-    with refusing(root, "a file or folder"):
-        root.stat()
-    dicom_files = []
-    for file in _walk(root, exclude, found):
-        try:
-            with refusing(file, "an image"):
-                kind = _format(file)
-                if kind is Format.DICOM:
-                    dicom_files.append(file)
-                elif kind is None:
-                    found.skipped.append((file, _describe_stray(file)))
-                elif (files := _files(file, kind)) and (file == root or file == files[0]):
-                    found.sources.append(Source(path=file, files=files, format=kind, name=mirrored_name(file, root)))
-        except InputError as error:
-            found.refused.append((file, str(error)))
+    if archive := archive_of(root):
+        dicom_files = _search_zip(archive, root, found)
+    else:
+        with refusing(root, "a file or folder"):
+            root.stat()
+        dicom_files = [path for file in _walk(root, exclude, found) for path in _sort_file(file, root, found)]
     if dicom_files:
         from medunet_monai.io.dicom.series import add_series  # pydicom is slow to import
 
@@ -61,6 +56,45 @@ def find_sources(path: Path, *, exclude: Callable[[Path], bool] | None = None) -
     found.sources.sort(key=lambda source: (source.name.parts, source.files))
     found.refused.sort()
     return found
+
+
+def _sort_file(file: Path, root: Path, found: Discovery) -> list[Path]:
+    """Add a file to `found`, or give the DICOM files that it is or holds, which only form cases together."""
+    try:
+        if is_zip(file):
+            return _search_zip(file, file, found)
+        with refusing(file, "an image"):
+            kind = _format(file)
+            if kind is Format.DICOM:
+                return [file]
+            if kind is None:
+                found.skipped.append((file, _describe_stray(file)))
+            elif (files := _files(file, kind)) and (file == root or file == files[0]):
+                found.sources.append(Source(path=file, files=files, format=kind, name=mirrored_name(file, root)))
+    except InputError as error:
+        found.refused.append((file, str(error)))
+    return []
+
+
+def _search_zip(archive: Path, folder: Path, found: Discovery) -> list[Path]:
+    """The DICOM files in a zip file, or in one of its folders."""
+    dicom_files, inside = [], Discovery()
+    for member in list_members(archive):
+        if folder != archive and not member.is_relative_to(folder):
+            continue
+        try:
+            with refusing(member, "a file that can be unpacked"):
+                kind = _format(member)
+        except InputError as error:
+            inside.refused.append((member, str(error)))
+            continue
+        if kind is Format.DICOM:
+            dicom_files.append(member)
+        else:
+            inside.skipped.append((member, "not DICOM, so to be unpacked first" if kind else _describe_stray(member)))
+    found.skipped += inside.skipped if dicom_files else [(folder, "an archive without DICOM, to be unpacked first")]
+    found.refused += inside.refused
+    return dicom_files
 
 
 def _walk(root: Path, exclude: Callable[[Path], bool] | None, found: Discovery) -> Iterator[Path]:
@@ -87,7 +121,7 @@ def _walk(root: Path, exclude: Callable[[Path], bool] | None, found: Discovery) 
                     if not is_junk(Path(child.name)):
                         (links if child.is_symlink() else pending).append(child)
         except OSError as error:
-            if isinstance(error, PermissionError) or image_extension(path):
+            if error.errno not in (errno.ENOENT, errno.ELOOP) or image_extension(path) or is_zip(path):
                 reason = f"cannot be opened ({error.strerror}). Check path and rights."
                 found.refused.append((path, str(refusal(path, reason))))
             else:
@@ -100,11 +134,11 @@ def _format(file: Path) -> Format | None:
     named_dicom = FORMATS.get(extension) is Format.DICOM
     if extension and not is_lone_image and not named_dicom:
         return FORMATS[extension]
-    with file.open("rb") as opened:
+    with open_file(file) as opened:
         start = opened.read(132)
     if start[128:] == b"DICM" or (_BARE_DICOM.match(start) and (named_dicom or not file.suffix[1:].isalpha())):
         return Format.DICOM
-    if named_dicom and any(start[:1]):  # one that is empty or starts with a blank preamble may be a slice cut short
+    if named_dicom and _TEXT.fullmatch(start):  # anything else may be a slice that was cut short or overwritten
         raise refusal(file, f"is not a DICOM file, despite its name. {_ACCEPTED}")
     if file.name.lower().endswith(_OTHER_SCAN_FORMATS):
         raise refusal(file, f"is in a format that is not read. {_ACCEPTED}")

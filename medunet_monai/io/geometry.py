@@ -8,7 +8,7 @@ import numpy as np
 from medunet_monai.io.refusals import refusal
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-SHEAR_NOTE = "The grid is sheared, as by a gantry tilt. Labels keep the shear, which ITK-based viewers may not open."
+SHEAR_NOTE = "The grid is sheared, as by a gantry tilt. The label map lies on a square grid that holds it."
 
 
 def is_usable(affine: np.ndarray) -> bool:
@@ -48,4 +48,11 @@ def squared_up(affine: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     square = affine.copy()
     square[:3, :3] = left @ right * spacing
     moved = np.linalg.norm((square - affine)[:3, :3], axis=0) @ (np.asarray(shape) - 1)
-    return square if is_sheared(affine) and moved < 0.1 * spacing.min() else affine
+    if not is_sheared(affine):
+        return affine
+    if moved < 0.1 * spacing.min():
+        return square
+    # A true tilt stays, and only the slices' own axes are made square.
+    square, first = affine.copy(), affine[:3, 0] / spacing[0]
+    square[:3, 1] -= (skew := affine[:3, 1] @ first) * first
+    return square if abs(skew) * shape[1] < 0.1 * spacing.min() else affine

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from medunet_monai.io import itk_process
+from medunet_monai.io import child_process
 from medunet_monai.io.geometry import LPS_TO_RAS, SHEAR_NOTE, check_affine, is_sheared, squared_up
 from medunet_monai.io.refusals import check_shape, refusal, refusing
 from medunet_monai.io.values import narrowed
@@ -17,10 +17,18 @@ _KIND = "a NRRD or MetaImage file"
 _MAX_HEADER_BYTES = 2**22
 # The spaces that ITK turns into LPS. It takes the others, RAS with a time axis among them, for LPS as they are.
 _ANATOMICAL_SPACES = {
-    *("right-anterior-superior", "left-anterior-superior", "left-posterior-superior", "left-posterior-superior-time"),
+    *("rightanteriorsuperior", "leftanteriorsuperior", "leftposteriorsuperior", "leftposteriorsuperiortime"),
     *("ras", "las", "lps", "lpst"),
 }
-_MILLIMETRES = {"m": 1000.0, "cm": 10.0, "nm": 1e-6, **dict.fromkeys(("um", "µm", "micron", "microns"), 0.001)}
+_PREFIXES = {"": 1000.0, "d": 100.0, "c": 10.0, "m": 1.0, "u": 1e-3, "µ": 1e-3, "μ": 1e-3, "n": 1e-6}
+_SPELLED_PREFIXES = {"": 1000.0, "deci": 100.0, "centi": 10.0, "milli": 1.0, "micro": 1e-3, "nano": 1e-6}
+_MILLIMETRES = {
+    **{f"{prefix}m": size for prefix, size in _PREFIXES.items()},
+    **{prefix + word: size for prefix, size in _SPELLED_PREFIXES.items() for word in ("metre", "meter")},
+    "micron": 1e-3,
+    **dict.fromkeys(("in", "inch", "inche"), 25.4),
+}
+_NO_DISTANCE = re.compile(r"\?*|none|unknown|m?s(ec)?|(milli)?seconds?")  # an axis without a unit, or of time
 _MODALITIES = {"MET_MOD_CT": "CT", "MET_MOD_MR": "MR", "MET_MOD_NM": "NM", "MET_MOD_US": "US"}
 
 
@@ -31,7 +39,7 @@ def read_itk_format(source: Source) -> Scan:
         fields, header_bytes = _read_header(path)
         if "time" in fields.get("kinds", "").split() and "none" in fields.get("spacedirections", ""):
             raise refusal(path, 'ITK cannot read an axis of kind "time" here. Change it to "list", or save as NIfTI.')
-        facts = itk_process.describe(reader, path)
+        facts = child_process.describe(reader, path)
         size, components = facts["size"], facts["components"]
         check_shape(path, [*size, components])
         if facts["kind"] == "complex":
@@ -42,13 +50,17 @@ def read_itk_format(source: Source) -> Scan:
         affine = np.eye(4)
         affine[:dims, :dims] = (np.array(facts["directions"]).T * facts["spacing"])[:dims, :dims]
         affine[:dims, 3] = facts["origin"][:dims]
-        unit = re.match(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
-        affine[:dims] *= _MILLIMETRES.get(unit[1], 1.0) if unit else 1.0
+        units = _units(fields, dims)
+        if units is not None and "spaceunits" in fields:  # of the patient's axes, and otherwise of the array's
+            affine[:dims] *= units[:, None]
+        elif units is not None:
+            affine[:dims, :dims] *= units
+            affine[:dims, 3] *= units
         check_affine(path, affine)
         if fields.get("compresseddata", "").lower() in ("true", "1"):
             start = header_bytes if len(source.files) == 1 else 0
             _verify_deflated(source.files[-1], int(fields.get("headersize", 0)) or start, facts["bytes"])
-        values = narrowed(itk_process.decode(reader, path, voxels=math.prod(size) * components))
+        values = narrowed(child_process.decode(reader, path, voxels=math.prod(size) * components))
 
     if components > 1:
         voxels = values.reshape((components, *grid), order="F")[: 3 if facts["kind"] == "rgba" else None]
@@ -56,19 +68,30 @@ def read_itk_format(source: Source) -> Scan:
         voxels = np.moveaxis(values.reshape((*grid, -1), order="F"), 3, 0)
     scan = Scan(voxels=voxels, affine=squared_up(LPS_TO_RAS @ affine, grid), spatial_dims=dims, source=source)
     # Where the header is silent, ITK makes up unit spacing and an identity direction.
-    scan.calibrated = bool(fields.keys() & {"spacedirections", "spacings", "elementspacing", "elementsize"})
-    in_patient = fields.get("space", "").lower() in _ANATOMICAL_SPACES
+    has_spacing = bool(fields.keys() & {"spacedirections", "spacings", "elementspacing", "elementsize"})
+    scan.calibrated = has_spacing and units is not None
+    in_patient = re.sub(r"[\W_]", "", fields.get("space", "").lower()) in _ANATOMICAL_SPACES
     scan.oriented = (in_patient and "spacedirections" in fields) or bool(
         fields.keys() & {"transformmatrix", "orientation", "rotation"}
     )
     scan.modality = _MODALITIES.get(fields.get("modality", ""))
     remarks = {
-        "The header gives no voxel size.": not scan.calibrated,
+        "The header gives no voxel size.": not has_spacing,
+        "The header gives the voxel size in an unknown unit.": units is None,
         "The header gives no orientation in the patient.": not scan.oriented,
         SHEAR_NOTE: is_sheared(scan.affine),
     }
     scan.notes = [note for note, applies in remarks.items() if applies]
     return scan
+
+
+def _units(fields: dict[str, str], dims: int) -> np.ndarray | None:
+    """Millimetres per unit on each spatial axis; None if a unit is not known. ITK ignores them all."""
+    stated = re.findall(r'"([^"]*)"', (fields.get("spaceunits") or fields.get("units", "")).lower())
+    names = [name.strip().removesuffix("s") for name in stated if not _NO_DISTANCE.fullmatch(name.strip())]
+    if not set(names) <= _MILLIMETRES.keys():
+        return None
+    return np.resize([_MILLIMETRES[name] for name in names] or [1.0], dims)
 
 
 def detached_data(path: Path) -> tuple[Path, ...]:

@@ -30,6 +30,10 @@ def is_junk(path: Path) -> bool:
     return hidden or name in _JUNK_NAMES or name.endswith(":zone.identifier") or "__MACOSX" in path.parts
 
 
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
 def image_extension(path: Path) -> str:
     """The known image extension in lower case, or an empty string."""
     name = path.name.lower()
@@ -52,4 +56,7 @@ def other_half(path: Path) -> Path | None:
 def mirrored_name(path: Path, root: Path, *tags: str) -> PurePosixPath:
     """The place of a file or folder under the searched one, without an extension and with `tags` added."""
     stem = (path.name if path.name not in ("", "..") else path.resolve().name) if path.is_dir() else image_stem(path)
-    return PurePosixPath(*path.relative_to(root).parts[:-1], "_".join((stem or path.name or "series", *tags)))
+    *folders, last = (*path.relative_to(root).parts[:-1], stem or path.name or "series")
+    # A zip file stands for a folder, and outputs must not need one of that name beside it.
+    *folders, last = (Path(part).stem if is_zip(Path(part)) else part for part in (*folders, last))
+    return PurePosixPath(*folders, "_".join((last, *tags)))

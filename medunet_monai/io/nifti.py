@@ -1,12 +1,12 @@
 """Reads NIfTI-1, NIfTI-2 and Analyze. nibabel parses the header; voxels stream straight into their final array."""
 
-import gzip
 import io
 import math
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from isal import igzip
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 from nibabel.spatialimages import HeaderDataError
@@ -19,6 +19,7 @@ from medunet_monai.scan import Scan, Source
 _UNITS = {1: ("metres", 1000.0), 3: ("microns", 0.001)}  # by the low three bits of xyzt_units
 _FORM_CODES = range(1, 6)
 _BEST_DEFLATE_RATIO = 1032
+_QUATERNION = ("quatern_b", "quatern_c", "quatern_d")
 
 
 def read_nifti(source: Source) -> Scan:
@@ -50,7 +51,7 @@ def _open(path: Path) -> io.BufferedIOBase:
     # By content, since browsers unpack downloads and leave the name as it was.
     with path.open("rb") as file:
         compressed = file.read(3) == b"\x1f\x8b\x08"
-    return gzip.open(path) if compressed else path.open("rb")
+    return igzip.open(path) if compressed else path.open("rb")
 
 
 def _read_header(source: Source) -> tuple[Nifti1Header, bool]:
@@ -78,10 +79,14 @@ def _place(scan: Scan, path: Path, *, single_slice: bool) -> None:
     spacing = np.abs(header["pixdim"][1:4])
     known = np.isfinite(spacing) & (spacing > 0)
     header["pixdim"][:4] = (-1 if header["pixdim"][0] < 0 else 1, *np.where(known, spacing, 1))
+    length = math.hypot(*(float(header[field]) for field in _QUATERNION))
+    if 1 + 1e-7 < length < 1.02:  # a half turn, rounded up; ITK scales it back too
+        for field in _QUATERNION:
+            header[field] /= length
     claimed = [name for name in ("sform", "qform") if int(header[f"{name}_code"]) in _FORM_CODES]
     forms = {}
     for name in claimed:
-        with suppress(ValueError, HeaderDataError):  # a quaternion longer than 1
+        with suppress(ValueError, HeaderDataError):  # a quaternion far longer than 1
             affine = getattr(header, f"get_{name}")()
             affine = with_slice_axis(affine) if single_slice else affine
             if is_usable(affine):
@@ -89,6 +94,8 @@ def _place(scan: Scan, path: Path, *, single_slice: bool) -> None:
 
     if forms:
         scan.affine = next(iter(forms.values()))
+        for field in _QUATERNION if "sform" not in forms else ():  # so that nibabel opens the label map
+            scan.header[field] = header[field]
         scan.notes += [f"The {name} is not valid and was ignored." for name in claimed if name not in forms]
     elif claimed:
         scan.affine = np.zeros((4, 4))
@@ -129,7 +136,7 @@ def _read_values(source: Source, header: Nifti1Header, count: int) -> np.ndarray
     # A single file's offset may be left at 0, which means straight after the header.
     offset = max(int(header["vox_offset"]), header.single_vox_offset if len(source.files) == 1 else 0)
     with _open(source.files[-1]) as file:
-        room = source.files[-1].stat().st_size * (_BEST_DEFLATE_RATIO if isinstance(file, gzip.GzipFile) else 1)
+        room = source.files[-1].stat().st_size * (_BEST_DEFLATE_RATIO if isinstance(file, igzip.IGzipFile) else 1)
         if offset + count * stored.itemsize > room:
             raise refusal(source.path, f"is truncated: it holds fewer voxels than its header claims. {EXPORT_AGAIN}")
         converted = scaling != (1, 0) or stored.newbyteorder("=") == np.float64

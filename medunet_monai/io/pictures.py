@@ -1,8 +1,6 @@
 """Reads pictures as a viewer displays them."""
 
-import logging
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,11 +16,6 @@ MAX_PAGES = 10_000
 _DECODERS = ("PNG", "JPEG", "TIFF", "GIF", "BMP")
 _NEW_SUBFILE_TYPE = 254
 _TOO_LARGE = f"has more than the limit of {MAX_PIXELS:,} pixels. Crop it or cut it into tiles."
-
-# Pillow warns of odd metadata and of sizes under our limit. A filter around each read would not be thread-safe.
-warnings.filterwarnings("ignore", module=r"PIL\.(TiffImagePlugin|JpegImagePlugin)")
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-logging.getLogger("PIL").addHandler(logging.NullHandler())  # else it prints some errors as well as raising them
 
 
 def read_picture(source: Source, *, as_mask: bool = False) -> Scan:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from medunet_monai.io import itk_process
+from medunet_monai.io import child_process
 from medunet_monai.io.read import read_scan
 from tests.io.files import AXIAL, FLIP, random_affine, refused, volume, write_metaimage, write_nrrd
 
@@ -110,7 +110,7 @@ def test_threads_get_their_own_voxels(tmp_path):
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs a FIFO")
 def test_a_hung_decoder_is_stopped_and_replaced(tmp_path, monkeypatch):
     os.mkfifo(tmp_path / "silent.nrrd")
-    with monkeypatch.context() as patch, pytest.raises(itk_process.DecodeError):
-        patch.setattr(itk_process, "DECODE_SECONDS", 0.1)
-        itk_process.describe("NrrdImageIO", tmp_path / "silent.nrrd")
+    with monkeypatch.context() as patch, pytest.raises(child_process.DecodeError):
+        patch.setattr(child_process, "DECODE_SECONDS", 0.1)
+        child_process.describe("NrrdImageIO", tmp_path / "silent.nrrd")
     assert np.array_equal(read_scan(write_nrrd(tmp_path / "a.nrrd", volume())).voxels[0], volume())

@@ -184,9 +184,9 @@ def test_nifti_and_pictures_load_nothing_heavy(path):
     Image.new("L", (4, 4)).save(path.with_suffix(".png"))
     script = """
 import sys
-from medunet_monai.io import itk_process, masks, read, write
+from medunet_monai.io import child_process, masks, read, write
 for path in sys.argv[1:]:
     read.read_scan(path)
-assert not {"itk", "torch", "monai"} & set(sys.modules) and itk_process._worker.process is None
+assert not {"itk", "torch", "monai"} & set(sys.modules) and child_process._itk.process is None
 """
     subprocess.run([sys.executable, "-c", script, path, path.with_suffix(".png")], check=True)

@@ -4,8 +4,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from medunet_monai.io.dicom.headers import read_dataset
-from medunet_monai.io.dicom.read import decode_frames
+from medunet_monai.io.dicom.headers import read_dataset, read_slices
+from medunet_monai.io.dicom.pixels import decode_frames
 from medunet_monai.io.discovery import find_sources
 from medunet_monai.io.read import read_scan
 from medunet_monai.scan import Format
@@ -57,9 +57,9 @@ def test_the_rest_lie_at_their_positions_or_are_refused(vendors):
     assert sorted("mosaic" in message or -("uneven" in message) for _, message in refusals) == [-1] + [True] * 10
 
 
-def test_every_transfer_syntax_gives_the_same_pixels(real_data, tmp_path):
+def test_every_transfer_syntax_gives_the_same_pixels(real_data):
     paths = sorted((real_data("dicom_vendors") / "dcm_qa_ts" / "In").iterdir())
-    frames = [next(decode_frames(read_dataset(path, pixels=True), path, {0}, tmp_path))[1] for path in paths]
+    frames = [next(decode_frames(read_slices(path)[0], {0}))[1] for path in paths]
     assert len(frames) == 9 and frames[0].max() == 2362
     assert all(np.array_equal(frame, frames[0]) for frame in frames)
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from medunet_monai.errors import OutputError
-from medunet_monai.io import itk_process
+from medunet_monai.io import child_process
 from medunet_monai.io.read import read_scan
 from medunet_monai.io.write import label_suffix, probability_suffix, write_labels, write_probabilities, write_scan
 from medunet_monai.scan import Scan
@@ -18,7 +18,7 @@ def labels_of(scan):
 
 
 def itk_affine(path):
-    facts = itk_process.describe("NiftiImageIO", path)
+    facts = child_process.describe("NiftiImageIO", path)
     return FLIP @ nib.affines.from_matvec(np.array(facts["directions"]).T * facts["spacing"], facts["origin"])
 
 
@@ -79,7 +79,7 @@ def test_a_shear_is_exact_in_nibabel_and_never_misplaced_by_itk(tmp_path):
     scan = Scan(voxels=volume()[None], affine=AXIAL + np.eye(4, k=1) * [0, 0, 1, 0])
     write_labels(labels_of(scan), scan, tmp_path / "a.nii.gz")
     assert np.allclose(nib.load(tmp_path / "a.nii.gz").affine, scan.affine)
-    with pytest.raises(itk_process.DecodeError, match="orthonormal"):
+    with pytest.raises(child_process.DecodeError, match="orthonormal"):
         itk_affine(tmp_path / "a.nii.gz")
 
 

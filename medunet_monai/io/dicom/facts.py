@@ -8,39 +8,47 @@ from functools import cache
 
 import numpy as np
 from pydicom.datadict import dictionary_VR, keyword_dict
-from pydicom.dataset import Dataset
-from pydicom.multival import MultiValue
 
 from medunet_monai.errors import OptionError
-from medunet_monai.io.dicom.headers import Slice, read_dataset
+from medunet_monai.io.dicom.headers import Slice
 from medunet_monai.io.dicom.kinds import split_description
+from medunet_monai.io.dicom.parsing import read_header
 from medunet_monai.io.refusals import one_line, refusing
 from medunet_monai.scan import Format, SeriesFacts, Source
 
 _TAG_NUMBER = re.compile(r"\(?([0-9a-f]{4})[,|:]? ?([0-9a-f]{4})\)?", re.IGNORECASE)
+_TIME_POINT = re.compile(r"(phase|acquisition)\d+")
 _LONGEST_TEXT = 1024
 
 
-def series_facts(slices: list[Slice], affine: np.ndarray) -> SeriesFacts:
-    """The facts of one volume, from its slices in order."""
-    first = slices[0]
-    series_uid, study_uid, _, patient = first.series
+def series_facts(slices: list[Slice], affine: np.ndarray, tags: tuple[str, ...], part: int) -> SeriesFacts:
+    """The facts of one volume, from its slices in order and the words that tell it from the rest of its series."""
+    first, series = slices[0], slices[0].series
     described_kind, protocol = split_description(first.description)
-    kinds = {image.kind for image in slices}
     # Pre- and post-contrast acquisitions share a grid. The time tells them apart, unless an anonymiser removed it.
-    acquisition = (min(image.time for image in slices) or protocol, first.time_point)
+    when = min(image.variant.time for image in slices) or protocol
+    time_point = [tag for tag in tags if _TIME_POINT.fullmatch(tag)] or first.variant.time_point
     grid = (first.shape, len(slices), (affine.round(2) + 0.0).tolist())
     return SeriesFacts(
-        number=first.series_number,
+        number=series.number,
+        part=part,
         description=one_line(first.description)[:_LONGEST_TEXT],
         sequence=one_line(first.sequence)[:_LONGEST_TEXT],
         modality=first.modality,
-        kind=(first.kind if len(kinds) == 1 else "") or described_kind,
-        series_key=_key(series_uid, study_uid, patient),
-        study_key=_key(study_uid, patient),
-        frame_key=_key(first.frame_uid, study_uid, patient),
-        dixon_key=_key(study_uid or series_uid, patient, first.frame_uid, grid, acquisition),
+        kind=_stated_kind(slices, tags) or (described_kind if first.modality == "MR" else "") or first.echo_kind,
+        series_key=_key(series.uid, series.study_uid, series.patient),
+        study_key=_key(series.study_uid, series.patient),
+        frame_key=_key(first.frame_uid, series.study_uid, series.patient),
+        dixon_key=_key(series.study_uid or series.uid, series.patient, first.frame_uid, grid, when, time_point),
     )
+
+
+def _stated_kind(slices: list[Slice], tags: tuple[str, ...]) -> str:
+    variant = slices[0].variant
+    if any((image.variant.kind, image.variant.b_value) != (variant.kind, variant.b_value) for image in slices):
+        return ""
+    is_diffusion = variant.b_value > 0 or "b0" in tags or "DIFFUSION" in variant.image_type
+    return variant.kind or (f"b{variant.b_value}" if is_diffusion else "")
 
 
 def _key(uid: str, *details: object) -> str:
@@ -71,24 +79,8 @@ def read_tags(source: Source, names: Sequence[str]) -> dict[str, str]:
         return dict.fromkeys(tags, "")
     file, frame = source.slices[0] if source.slices else (0, 0)
     with refusing(source.files[file], "a DICOM image"):
-        dataset = read_dataset(source.files[file])
-        groups = [
-            *dataset.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1],
-            *dataset.get("SharedFunctionalGroupsSequence", []),
-        ]
-        places = [dataset, *(item for group in groups for part in group if part.VR == "SQ" for item in part.value)]
-        return {name: _text(places, tag) for name, tag in tags.items()}
-
-
-def _text(places: list[Dataset], tag: int) -> str:
-    for place in places:
-        try:
-            element = place[tag]
-        except (KeyError, ValueError):
-            continue
-        if element.VR == "SQ" or element.is_empty:
-            continue
-        values = element.value if isinstance(element.value, MultiValue | list) else [element.value]
-        text = "\\".join(value.decode("latin-1") if isinstance(value, bytes) else str(value) for value in values)
-        return one_line(text).strip()[:_LONGEST_TEXT]
-    return ""
+        own = read_header(source.files[file]).tags
+        per_frame = own.items("PerFrameFunctionalGroupsSequence")[frame : frame + 1]
+        grouped = own.with_groups([*per_frame, *own.items("SharedFunctionalGroupsSequence")])
+        values = {name: own.at(tag) or grouped.at(tag) for name, tag in tags.items()}
+    return {name: one_line("\\".join(value)).strip()[:_LONGEST_TEXT] for name, value in values.items()}

@@ -30,6 +30,7 @@ _ANY_WORD = "|".join(f"(?P<{kind}>{words})" for kind, words in _DESCRIPTION_WORD
 _FIRST_WORD = re.compile(rf"^(?:{_ANY_WORD}) ?: ?", re.IGNORECASE)
 _LAST_WORD = re.compile(rf"[_ -](?:{_ANY_WORD})$", re.IGNORECASE)
 _DIXON = re.compile(r"dixon|flex|ideal|vibe|lava|wfs|wfop", re.IGNORECASE)
+_FAT_SHIFT_HZ_PER_TESLA = 3.4 * 42.577  # fat precesses 3.4 ppm slower than water
 
 
 @lru_cache(maxsize=256)
@@ -45,3 +46,11 @@ def split_description(description: str) -> tuple[str, str]:
     if not found:
         return "", description
     return str(found.lastgroup), description[: found.start()] + description[found.end() :]
+
+
+def kind_of_echo(echo_ms: float, tesla: float) -> str:
+    """Whether water and fat are in phase or opposed at a gradient echo, if clearly either."""
+    half_turns = 2 * _FAT_SHIFT_HZ_PER_TESLA * tesla * echo_ms / 1000
+    if not 0.5 < half_turns < 5.5 or abs(half_turns - round(half_turns)) > 0.4:
+        return ""
+    return "opposed_phase" if round(half_turns) % 2 else "in_phase"

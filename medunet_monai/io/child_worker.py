@@ -1,11 +1,12 @@
-"""The child process that runs ITK. Started as a script by itk_process.py, so it imports nothing of the package.
+"""The child process that runs ITK or imagecodecs. child_process.py starts it as a script, without the package.
 
-Each request is a line of JSON. Each reply is a line of JSON, followed by the voxels if the request asked for them.
+Each request is a line of JSON, followed by any compressed bytes. Each reply is one too, followed by any voxels.
 """
 
 import json
 import os
 import sys
+from importlib import import_module
 from typing import Any
 
 # ITK's name for a stored number type, and the wrapped type that holds it.
@@ -28,6 +29,7 @@ def _import_itk() -> Any:
     from itk.support import helpers
 
     helpers._HAVE_TORCH = False  # else wrapping the first filter imports torch
+    itk.NrrdImageIO.New()  # loads the libraries now, outside any file's time limit
     return itk
 
 
@@ -42,8 +44,21 @@ def _cap_memory(voxels: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
-def _answer(itk: Any, request: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    _cap_memory(request["voxels"])
+def _decompress(imagecodecs: Any, request: dict[str, Any], content: bytes) -> tuple[dict[str, Any], Any]:
+    import numpy as np
+
+    shape, dtype = tuple(request["shape"]), np.dtype(request["dtype"])
+    if request["codec"] == "dicomrle":
+        # Each of its segments holds one byte of every pixel, and may be padded.
+        values = np.frombuffer(imagecodecs.dicomrle_decode(content, dtype), dtype).reshape(shape)
+    else:
+        values = getattr(imagecodecs, f"{request['codec']}_decode")(content)
+    if values.shape != shape or values.itemsize > dtype.itemsize:
+        raise ValueError("not the expected size")
+    return {"dtype": values.dtype.str}, np.ascontiguousarray(values)
+
+
+def _read_file(itk: Any, request: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     image_io = getattr(itk, request["reader"]).New()
     image_io.SetFileName(request["path"])
     image_io.ReadImageInformation()
@@ -84,12 +99,14 @@ def main() -> None:
             replies.write(voxels.data)
         replies.flush()
 
-    itk = _import_itk()
-    itk.GDCMImageIO.New()
+    library = _import_itk() if sys.argv[1] == "itk-io" else import_module("imagecodecs")
     send({})
-    for line in sys.stdin:
+    while line := sys.stdin.buffer.readline():
+        request = json.loads(line)
+        content = sys.stdin.buffer.read(request["content_bytes"])
         try:
-            send(*_answer(itk, json.loads(line)))
+            _cap_memory(request["voxels"])
+            send(*(_decompress(library, request, content) if "codec" in request else _read_file(library, request)))
         except Exception as error:
             send({"error": str(error)})
 
