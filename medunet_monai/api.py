@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from medunet_monai.errors import OptionError
-from medunet_monai.inference.locking import LockPerProcess
+from medunet_monai.inference.forking import LockPerProcess
 from medunet_monai.inference.segmenter import Segmenter
 from medunet_monai.store.locate import locate
 

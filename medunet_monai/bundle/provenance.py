@@ -12,7 +12,7 @@ from typing import Any
 
 from medunet_monai import __version__
 from medunet_monai.bundle.calibration import CALIBRATION
-from medunet_monai.bundle.layout import WEIGHTS
+from medunet_monai.bundle.layout import WEIGHTS, read_metadata
 from medunet_monai.plan import Plan
 
 _SETTINGS = ("engine", "precision", "tta", "plan_overrides")
@@ -40,6 +40,7 @@ def provenance(*, bundle_root: str | Path, config: Mapping[str, Any], ensemble: 
         "bundle": root.resolve().name,
         "weights_sha256": digest.hexdigest(),
         "version": __version__,
+        "licence": (read_metadata(root).get("data") or {}).get("licence"),
         "settings": {key: config[key] for key in _SETTINGS}
         | {"ensemble": len(ensemble), "pipeline": hashlib.sha256(pipeline.encode()).hexdigest()[:16]},
     }

@@ -18,7 +18,7 @@ from medunet_monai.errors import InputError, OptionError
 from medunet_monai.inference.finishing import postprocess, restored_probabilities
 from medunet_monai.inference.grids import Grid
 from medunet_monai.inference.inferer import SliceStreamInferer
-from medunet_monai.inference.locking import LockPerProcess
+from medunet_monai.inference.forking import LockPerProcess, avoid_inherited_threads
 from medunet_monai.inference.memory import refusing_when_memory_ends
 from medunet_monai.inference.preparing import prepare_labelled, preprocess
 from medunet_monai.inference.steps import Item, Step, foreign_steps, name_of
@@ -62,6 +62,7 @@ class Segmenter:
     _turn: LockPerProcess
 
     def __init__(self, bundle: str | Path = "mu_net", *, trust: bool = False, **options: Any) -> None:
+        avoid_inherited_threads()
         # A new network draws random weights before it gets the bundle's.
         with plain_errors(), torch.random.fork_rng(devices=[]):
             parser = open_config(bundle, "inference", trust=trust, options=options)
@@ -124,6 +125,7 @@ class Segmenter:
 
     def prepare(self, item: Item) -> Item:
         """Reads and pre-processes `item["image"]`. Another thread may do this while one segments."""
+        avoid_inherited_threads()
         with refusing_when_memory_ends():
             scan, _ = open_image(item["image"], self.plan.channels)
             # Our inferer can scale slices as it reads them, unless another step will look at the image.
@@ -138,6 +140,7 @@ class Segmenter:
 
     def segment(self, item: Item, *, probabilities: bool | None = None) -> Item:
         """A prepared item with "pred", "confidence" and, if asked for, "probabilities", all on the scan's grid."""
+        avoid_inherited_threads()
         image, wanted = item["image"], self.probabilities if probabilities is None else probabilities
         self._check_frames(image, wanted)
         with self._turn, refusing_when_memory_ends():

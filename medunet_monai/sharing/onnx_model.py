@@ -1,54 +1,62 @@
-"""A bundle's network as ONNX, for any batch and image size, with the plan in its metadata."""
+"""A bundle's network as ONNX, with metadata that says what slices it takes."""
 
 import json
 import os
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from io import BytesIO
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from medunet_monai.errors import BundleError, import_extra
+from medunet_monai.errors import import_extra
+from medunet_monai.inference.steps import Step
+from medunet_monai.networks.tracing import checked_conversion
 from medunet_monai.plan import Plan
+from medunet_monai.sharing.onnx_notes import describe_slices
 
 _OPSET = 17
-_FREE_AXES = {0: "batch", 2: "rows", 3: "columns"}
 
 
-def onnx_bytes(network: nn.Module, plan: Plan, notes: Mapping[str, str]) -> bytes:
-    """Tracing can freeze a size into the graph, so the result is run at another size and compared with torch."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    onnx, runtime = (import_extra(module, extra="onnx") for module in ("onnx", "onnxruntime"))
-    generator, traced, name = torch.Generator().manual_seed(0), BytesIO(), type(network).__name__
-    example, probe = (
-        torch.rand(batch, plan.network_channels, *size, generator=generator)
-        for batch, size in ((1, (64, 64)), (2, (96, 32)))
-    )
-    try:
-        with warnings.catch_warnings(), torch.no_grad():
-            warnings.simplefilter("ignore")
-            # The tracing exporter takes a second where torch.export takes many, and writes no source paths.
-            torch.onnx.export(
-                network.cpu().eval(),
-                (example,),
-                traced,  # type: ignore[arg-type]
-                input_names=["image"],
-                output_names=["logits"],
-                dynamic_axes={"image": _FREE_AXES, "logits": _FREE_AXES},
-                opset_version=_OPSET,
-                dynamo=False,
-            )
-            expected = network(probe).numpy()
+def onnx_bytes(network: nn.Module, plan: Plan, notes: Mapping[str, str], preprocessing: Step | None = None) -> bytes:
+    """The batch is free, and so is the size unless the plan fixes it. ONNX Runtime must give torch's results."""
+    free = {0: "batch"} if plan.fixed_window else {0: "batch", 2: "rows", 3: "columns"}
+    metadata = {"plan": json.dumps(plan.to_dict()), **describe_slices(plan, preprocessing), **notes}
+
+    def convert(module: nn.Module, example: Tensor) -> bytes:
+        traced = BytesIO()
+        # The tracing exporter takes a second. The one on torch.export takes twenty, and writes source paths.
+        torch.onnx.export(
+            module,
+            (example,),
+            traced,  # type: ignore[arg-type]
+            input_names=["image"],
+            output_names=["logits"],
+            dynamic_axes={"image": free, "logits": free},
+            opset_version=_OPSET,
+            dynamo=False,
+        )
         model = onnx.load_from_string(traced.getvalue())
         model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = plan.classes
-        onnx.helper.set_model_props(model, {"plan": json.dumps(plan.to_dict()), **notes})
-        content = model.SerializeToString()
-        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        found = session.run(None, {"image": probe.numpy()})[0]
-    except Exception as error:  # neither library has a common error type
-        raise BundleError(f"{name} cannot be exported to ONNX ({type(error).__name__}). Export a zip.") from error
-    if found.shape != expected.shape or not np.allclose(found, expected, atol=1e-3 * (1 + np.abs(expected).max())):
-        raise BundleError(f"{name} gives other results in ONNX than in torch. Export a zip.")
-    return content
+        onnx.helper.set_model_props(model, metadata)
+        return model.SerializeToString()
+
+    def run(content: bytes, probe: np.ndarray) -> np.ndarray:
+        return runtime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, {"image": probe})[0]
+
+    with _without_telemetry():
+        onnx, runtime = (import_extra(module, extra="onnx") for module in ("onnx", "onnxruntime"))
+        return checked_conversion(network.cpu(), plan, runtime="ONNX Runtime", convert=convert, run=run, batch=2)
+
+
+@contextmanager
+def _without_telemetry() -> Iterator[None]:
+    """ONNX Runtime reads the variable as it starts."""
+    name = "ORT_DISABLE_TELEMETRY"
+    before, os.environ[name] = os.environ.get(name), "1"
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update({} if before is None else {name: before})

@@ -42,8 +42,33 @@ def test_monai_s_own_loader(tmp_path):
     scan = tensor_to_scan(LoadImage(ensure_channel_first=True)(path))
     assert np.array_equal(scan.voxels[0], volume()) and np.allclose(scan.affine, random_affine(0), atol=1e-4)
     assert scan.oriented and scan.calibrated
-    with pytest.raises(InputError, match="channel-first"):
-        tensor_to_scan(LoadImage()(path))
+    assert np.array_equal(tensor_to_scan(LoadImage()(path)).voxels, scan.voxels)
+
+
+def test_monai_s_loader_puts_frames_last_and_keeps_unset_forms(tmp_path):
+    path = write_nifti(tmp_path / "a.nii", volume((3, 6, 5, 2)), sform_code=0, qform_code=0)
+    scan = tensor_to_scan(LoadImage()(path))
+    assert np.array_equal(scan.voxels, read_scan(path).voxels) and scan.calibrated and not scan.oriented
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "expected"),
+    [
+        ((9, 8), 1, (1, 9, 8, 1)),
+        ((3, 9, 8), 1, (3, 9, 8, 1)),
+        ((7, 9, 8), 1, (1, 7, 9, 8)),
+        ((7, 9, 8), 7, (7, 9, 8, 1)),
+    ],
+)
+def test_axes_without_metadata(shape, channels, expected):
+    scan = tensor_to_scan(MetaTensor(torch.ones(shape)), channels)
+    assert scan.voxels.shape == expected and not scan.calibrated
+
+
+def test_deploy_s_affine_is_ras_whatever_its_metadata_says():
+    meta = {"affine": AXIAL, "nifti_affine_transform": AXIAL, "space": "LPS", "Modality": "CT"}
+    scan = tensor_to_scan(MetaTensor(torch.ones(7, 6, 5), meta=meta))
+    assert np.array_equal(scan.affine, AXIAL) and scan.modality == "CT"
 
 
 def test_lps_and_2d_affines():
