@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from medunet_monai.bundle.calibration import attach_calibration
 from medunet_monai.bundle.layout import PLAN, WEIGHTS, read_metadata
-from medunet_monai.bundle.provenance import provenance  # noqa: F401
 from medunet_monai.errors import BundleError
 from medunet_monai.io.weights import read_tensors
 from medunet_monai.networks.layers import logits_of

@@ -47,6 +47,7 @@ class ReadAhead:
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
+        self.during_first_read: Callable[[], None] = lambda: None
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -54,6 +55,7 @@ class ReadAhead:
     def __iter__(self) -> Iterator[Item]:
         with ThreadPoolExecutor(1) as reader:
             loading = [reader.submit(self.dataset.__getitem__, 0)]
+            self.during_first_read()
             for following in range(1, len(self) + 1):
                 if following < len(self):
                     loading.append(reader.submit(self.dataset.__getitem__, following))
@@ -84,6 +86,7 @@ class ScanEvaluator(Evaluator):
             decollate=False,
         )
         self.segmenter = segmenter
+        val_data_loader.during_first_read = segmenter.warm_up
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if self.state.epoch_length:

@@ -11,7 +11,8 @@ import torch
 from monai.data import MetaTensor
 from torch import nn
 
-from medunet_monai.configs.opening import open_config, plain_errors
+from medunet_monai.configs.failures import plain_errors
+from medunet_monai.configs.opening import open_config
 from medunet_monai.datasets.records import LabelledScan
 from medunet_monai.devices import choose_device
 from medunet_monai.errors import InputError, OptionError
@@ -67,8 +68,8 @@ class Segmenter:
         with plain_errors(), torch.random.fork_rng(devices=[]):
             parser = open_config(bundle, "inference", trust=trust, options=options)
             vars(self).update(vars(parser.get_parsed_content("segmenter")))  # the config calls `from_parts`
-        for option, value in options.items():
-            if value and option in parser.get() and option not in parser.ref_resolver.resolved_content:
+        for option in options:
+            if parser.get().get(option) and option not in parser.ref_resolver.resolved_content:
                 raise OptionError(f"{option} has no effect on this Segmenter. For files, use `predict`.")
 
     @classmethod
@@ -122,6 +123,12 @@ class Segmenter:
     def label_scan(self, scan: Scan) -> np.ndarray:
         """(I, J, K) class indices, of the first frame."""
         return label_array(self.segment(self.prepare({"image": scan}), probabilities=False))[0]
+
+    def warm_up(self) -> None:
+        """Compiles the network now, and not for the first scan."""
+        if isinstance(self.inferer, SliceStreamInferer):
+            with self._turn:
+                self.inferer.warm_up(self.network)
 
     def prepare(self, item: Item) -> Item:
         """Reads and pre-processes `item["image"]`. Another thread may do this while one segments."""

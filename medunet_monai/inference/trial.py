@@ -84,7 +84,7 @@ def _made_up_scans(plan: Plan) -> list[Scan]:
     Nothing in them is symmetric, and neither their orientation nor their spacing is the plan's.
     """
     x, y, z = np.meshgrid(*(np.linspace(0, 1, size) for size in _SHAPE), indexing="ij")
-    body = (np.hypot(x - 0.45, y - 0.55) < 0.36) * (60 + 200 * x**2 + 120 * y + 80 * z)
+    body = ((x < 0.9) & (y > 0.08) & (y < 0.75 * x)) * (60 + 200 * x**2 + 120 * y + 80 * z)
     values = np.where(body > 0, body - 150, -1000) if plan.modality == "CT" else body
     voxels, size = np.stack([values] * plan.channels).astype(np.float32), 1.3 * max(plan.spacing or (1.0,))
     affine = np.diag([-size, -size, 2 * size, 1]) if plan.spacing else np.eye(4)

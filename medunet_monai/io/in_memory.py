@@ -142,7 +142,7 @@ def _like_itk(image: Any, scan: Scan, array: np.ndarray) -> Any:
     itk, rank = import_module("itk"), image.GetImageDimension()
     data, has_components = _toolkit_array(array, scan, rank)
     kind = itk.VectorImage[itk.F if data.dtype.kind == "f" else itk.UC, rank] if has_components else None
-    result = itk.image_from_array(data, is_vector=has_components, ttype=kind)
+    result = itk.image_from_array(data, ttype=kind)
     result.SetRegions(image.GetBufferedRegion())
     result.SetOrigin(image.GetOrigin())
     result.SetSpacing(image.GetSpacing())

@@ -5,10 +5,10 @@ import pytest
 import torch
 from monai.networks.nets import DynUNet
 
-from medunet_monai import Segmenter
 from medunet_monai.bundle.layout import WEIGHTS
 from medunet_monai.bundle.load import load_network, load_plan, read_weights
 from medunet_monai.bundle.provenance import plan_sha256, provenance
+from medunet_monai.configs.opening import open_config
 from medunet_monai.errors import BundleError
 from tests.helpers import REPOSITORY, greys_plan
 
@@ -41,11 +41,12 @@ def test_the_probe_has_a_size_that_the_network_takes(tmp_path):
 
 def test_the_first_release_s_records_are_recognised():
     """The digests are those that it wrote for this bundle."""
-    segmenter, defaults = Segmenter(STORED), {"engine": "auto", "precision": "auto", "tta": False, "plan_overrides": {}}
-    assert segmenter.provenance["settings"] == defaults | {"ensemble": 0, "pipeline": "7f62d89b589b8fd6"}
-    assert segmenter.provenance["weights_sha256"].startswith("3c1fa06af5a76893")
-    assert plan_sha256(segmenter.plan).startswith("1be05448b5c15fa9")
-    assert plan_sha256(load_plan(STORED, {"size_multiple": 32})) != plan_sha256(segmenter.plan)
+    made = provenance(bundle_root=STORED, config=open_config(STORED, "inference").get())
+    defaults = {"engine": "auto", "precision": "auto", "tta": False, "plan_overrides": {}, "ensemble": 0}
+    assert made["settings"] == defaults | {"pipeline": "7f62d89b589b8fd6"}
+    assert made["weights_sha256"].startswith("3c1fa06af5a76893")
+    assert plan_sha256(load_plan(STORED)).startswith("1be05448b5c15fa9")
+    assert plan_sha256(load_plan(STORED, {"size_multiple": 32})) != plan_sha256(load_plan(STORED))
 
 
 def test_the_identity_follows_references():

@@ -8,11 +8,11 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.transforms import LoadImage
 
 from medunet_monai import export
-from medunet_monai.bundle.layout import METADATA, SHIPPED, WEIGHTS, shipped_folder
+from medunet_monai.bundle.layout import METADATA, PLAN, SHIPPED, WEIGHTS, shipped_folder
 from medunet_monai.bundle.load import load_plan
 from medunet_monai.configs.opening import open_config
-from medunet_monai.errors import underlying_error
-from tests.sharing.samples import labels
+from medunet_monai.errors import BundleError, underlying_error
+from tests.sharing.samples import FORMAT_1, labels
 
 TEXTS = ("schema", "version", "monai_version", "pytorch_version", "numpy_version", "task", "description", "authors")
 
@@ -77,6 +77,17 @@ def test_verify_net_in_out(root):
 def test_ckpt_export(root, tmp_path):
     monai.bundle.ckpt_export("network_def", str(tmp_path / "model.ts"), str(root / WEIGHTS), **files(root))
     assert_same_network(torch.jit.load(tmp_path / "model.ts").eval(), root)
+    assert load_plan(tmp_path / "model.ts") == load_plan(root)  # as MONAI Deploy needs it
+
+
+def test_an_older_bundle_s_torchscript_needs_its_plan(tmp_path):
+    path, arguments = tmp_path / "model.ts", files(FORMAT_1)
+    monai.bundle.ckpt_export("network_def", str(path), str(FORMAT_1 / WEIGHTS), **arguments)
+    with pytest.raises(BundleError, match="Give ckpt_export both"):
+        load_plan(path)
+    arguments["config_file"] = [arguments["config_file"], str(FORMAT_1 / PLAN)]
+    monai.bundle.ckpt_export("network_def", str(path), str(FORMAT_1 / WEIGHTS), **arguments)
+    assert load_plan(path) == load_plan(FORMAT_1)
 
 
 # MONAI's exporter takes seconds, so each network and each kind of bundle goes through it once.
@@ -105,13 +116,13 @@ def test_check_properties(root, kind, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("loader", ["ours", "the caller's"])
 def test_the_three_parts_work_by_themselves(root, scan, loader):
-    """As MONAI Label calls them; or as MONAI Deploy does, which brings the image and drops the loader."""
+    """As MONAI Label calls them; or as MONAI Deploy does, which brings a bare volume and drops the loader."""
     parser = ConfigParser()
     parser.read_config(root / "configs/inference.json")
     parser.update({"bundle_root": str(root), "device": "cpu", "engine": "torch", "precision": "fp32"})
     network = parser.get_parsed_content("network_def")
     network.load_state_dict(torch.load(root / WEIGHTS))
-    item = {"image": str(scan) if loader == "ours" else LoadImage(ensure_channel_first=True)(scan)}
+    item = {"image": str(scan) if loader == "ours" else LoadImage()(scan)}
     for transform in parser.get_parsed_content("preprocessing").transforms:
         if loader == "ours" or "LoadImage" not in type(transform).__name__:
             item = transform(item)
