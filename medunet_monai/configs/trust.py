@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import torch
 from monai.bundle import ConfigParser
+from torch.overrides import TorchFunctionMode
 
 from medunet_monai.bundle.layout import read_json
 from medunet_monai.bundle.recipe import template
@@ -143,6 +144,13 @@ def _wiring_problem(at: tuple[str, ...], value: Any, items: Mapping[tuple, Any],
     return "is not wired as in medunet_monai's own configs"
 
 
+class _RealRanges(TorchFunctionMode):
+    """Transformers read their layers' dropout rates from a `linspace`, which needs values."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}) | ({"device": "cpu"} if func is torch.linspace else {}))
+
+
 def _size_problem(definition: Any, items: Mapping[tuple, Any]) -> str | None:
     if not _is_component(definition) or definition["_target_"] not in NETWORKS:
         return "is not a known network"
@@ -153,14 +161,15 @@ def _size_problem(definition: Any, items: Mapping[tuple, Any]) -> str | None:
     for at, value in walk(plain):
         if at and (_is_component(value) or (isinstance(value, str) and not _is_word(value))):
             return f"computes its {at[0]}, so its size cannot be told"
-        repeats = at and at[0].startswith(("num_", "blocks_"))
+        repeats = at and at[0].startswith(("num_", "blocks_", "depths"))
         limit = _MAX_REPEATS if repeats else _MAX_NUMBER if at == ("out_channels",) else _MAX_NETWORK_NUMBER
         if (type(value) in (int, float) and value > limit) or (isinstance(value, list) and len(value) > _MAX_REPEATS):
             return f"is too large in its {at[0]}"
-    if plain["_target_"] in OUR_NETWORKS and plain.keys() <= {"_target_", "in_channels", "out_channels"}:
+    sizing = [key for key, value in plain.items() if key == "encoder" or not isinstance(value, bool | str)]
+    if plain["_target_"] in OUR_NETWORKS and set(sizing) <= {"in_channels", "out_channels"}:
         return None
     try:
-        with torch.device("meta"):  # shapes without memory
+        with torch.device("meta"), _RealRanges():  # shapes without memory
             network = ConfigParser({"network": plain}).get_parsed_content("network")
         weights = sum(tensor.numel() for tensor in network.parameters())
     except (RuntimeError, AttributeError) as error:

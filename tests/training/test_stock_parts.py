@@ -1,7 +1,6 @@
 """MONAI's own parts, put where a MONAI user puts them, do what MONAI documents or are refused by name."""
 
 import json
-import logging
 import sys
 from itertools import islice
 
@@ -80,7 +79,7 @@ def test_a_warp_moves_the_labels_with_the_image(windows, transform):
     for organ in plain["label"].unique()[1:]:
         before, after = (batch["image"][batch["label"] == organ] for batch in (plain, warped))
         assert 0.6 < len(after) / len(before) < 1.6
-        assert after.median() == pytest.approx(before.median(), abs=0.05)
+        assert abs(after.median() - before.median()) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -190,10 +189,10 @@ def test_a_class_in_the_working_folder_trains_and_predicts(phantoms, tmp_path, m
     assert set(weights(tmp_path / "run")) == {"weight", "bias"} and (tmp_path / "out/p0_seg.nii.gz").is_file()
 
 
-def test_stock_metrics_and_handlers_see_what_they_expect(phantoms, tmp_path, caplog):
+def test_stock_metrics_and_handlers_see_what_they_expect(phantoms, tmp_path, capsys):
     from mlflow import MlflowClient
 
-    uri = (tmp_path / "mlruns").as_uri()
+    uri = f"sqlite:///{tmp_path}/mlruns.db"
     scheduler = {"_target_": "torch.optim.lr_scheduler.StepLR", "optimizer": "@optimizer", "step_size": 1, "gamma": 0.5}
     options = QUICK | {
         "epochs": 9,
@@ -225,12 +224,13 @@ def test_stock_metrics_and_handlers_see_what_they_expect(phantoms, tmp_path, cap
     }
     parser = open_config("mu_net", "train", options=options)
     trainer, validator = map(parser.get_parsed_content, ("train::trainer", "validate::evaluator"))
-    with caplog.at_level(logging.INFO):
-        trainer.run()
+    trainer.run()
     assert trainer.state.epoch == 2 and read_metadata(tmp_path / "run")["training"]["epochs"] == 2
     assert validator.state.metrics["stock"] == pytest.approx(validator.state.metrics["val_mean_dice"], abs=1e-4)
     assert torch.load(tmp_path / "run/best/best.pt").keys() == weights(tmp_path / "run").keys()
-    assert "train_loss: " in caplog.text and trainer.optimizer.param_groups[0]["lr"] == pytest.approx(0.01 / 4)
+    assert "train_loss: " in capsys.readouterr().out and trainer.optimizer.param_groups[0]["lr"] == pytest.approx(
+        0.01 / 4
+    )
     client = MlflowClient(uri)
     (run,) = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
     assert len(client.get_metric_history(run.info.run_id, "Loss")) == trainer.state.iteration
