@@ -2,7 +2,8 @@
 
     python scripts/benchmark_large_scan.py CHAOS
 
-On a GPU a whole command is mostly Python's imports, which `benchmark_commands.py` counts and this leaves out.
+On a GPU a whole command is mostly Python's imports, which `benchmark_speed.py` counts and this leaves out.
+It runs each contender once on the large scan, which a GPU does in seconds.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Every table of docs/speed.md in one run: this checkout beside an earlier one, stock MONAI and nnU-Net, at AVX2.
 
-python scripts/benchmark_speed.py CHAOS WORK_DIR --baseline CHECKOUT --nnunet VENV [--thin SCAN MASK CLASS]
+python scripts/benchmark_speed.py CHAOS WORK_DIR --baseline CHECKOUT --nnunet VENV [--into docs/speed.md]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from statistics import mean
 
 from benchmark_inputs import DICOM_SLICES, EIGHT, LARGE, ONE, dicom_series, scan_folders
 from common import AVX2_ONLY, SCRIPTS, Measurement, measure
@@ -21,7 +22,7 @@ from medunet_monai.tables import markdown_table
 PYTHON = sys.executable
 CHECKOUT = SCRIPTS.parent
 MANY_CLASSES = 100
-_TABLES = ("commands", "interfaces", "overhead", "classes", "backends", "training", "nnunet")
+_TABLES = ("machine", "commands", "interfaces", "overhead", "classes", "backends", "training", "nnunet")
 
 
 class Benchmark:
@@ -33,6 +34,15 @@ class Benchmark:
         self.environment = AVX2_ONLY | {"MEDUNET_CACHE": str(options.work_dir / "cache"), "PYTHONDONTWRITEBYTECODE": ""}
         self.scans = scan_folders(options.chaos, options.work_dir)
         self._ours: dict[str, Measurement] = {}
+
+    def machine(self) -> str:
+        describe = [PYTHON, "-c", "import common; print(common.hardware())"]
+        hardware = measure(describe, environment=self.environment).output.splitlines()[-1]
+        ours, baseline = (
+            measure(["git", "describe", "--always", "--dirty"], checkout=checkout).output.strip()
+            for checkout in (CHECKOUT, self.options.baseline)
+        )
+        return f"Commit {ours} beside the baseline {baseline}, on {hardware}."
 
     def commands(self) -> str:
         checkouts = {"`medunet predict`": CHECKOUT, "The baseline": self.options.baseline}
@@ -94,8 +104,8 @@ class Benchmark:
     def training(self) -> str:
         config = ["--config_file", CHECKOUT / "bundles/mu_net/train.json", "--output_dir", self.output_dir]
         run = self._run("Training", [PYTHON, "-m", "monai.bundle", "run", "training", *config])
-        metadata = json.loads((self.output_dir / "configs/metadata.json").read_bytes())
-        row = ["The README's command, on the phantom", str(run), f"{metadata['eval_metrics']['mean_dice']:.3f}"]
+        dice = json.loads((self.output_dir / "configs/metadata.json").read_bytes())["validation"]["dice"]
+        row = ["The README's command, on the phantom", str(run), f"{mean(dice):.3f}"]
         return markdown_table(["Training", "Time and memory", "Mean Dice in validation"], [row])
 
     def nnunet(self) -> str:
@@ -140,6 +150,14 @@ def _gain(before: float, after: float) -> str:
     return f"{before / after:.1f}×"
 
 
+def _put(table: str, name: str, page: Path) -> None:
+    """Replaces what stands between the page's comments for that table."""
+    opening, closing = f"<!-- {name} -->", "<!-- end -->"
+    before, found, rest = page.read_text("utf-8").partition(opening)
+    if found:
+        page.write_text(f"{before}{opening}\n{table}\n\n{closing}{rest.partition(closing)[2]}", "utf-8")
+
+
 def _absolute(text: str) -> Path:
     return Path(text).absolute()  # commands run in their checkout
 
@@ -151,19 +169,22 @@ def main() -> None:
     parser.add_argument("--baseline", type=_absolute, required=True, help="a checkout of an earlier version")
     parser.add_argument("--nnunet", type=_absolute, required=True, help="a virtual environment with nnunetv2")
     parser.add_argument("--thin", nargs=3, action="append", default=[], metavar=("SCAN", "MASK", "CLASS"))
+    parser.add_argument("--into", type=_absolute, metavar="PAGE", help="also put the tables into docs/speed.md")
     parser.add_argument("--rounds", type=int, default=2, help="of each quick command; the best counts")
     parser.add_argument("--only", nargs="+", choices=[*_TABLES, "preparation"], default=list(_TABLES))
     options = parser.parse_args()
     options.thin = [(_absolute(scan), _absolute(mask), name) for scan, mask, name in options.thin]
     benchmark, failed = Benchmark(options), []
-    describe = [PYTHON, "-c", "import common; print(common.hardware())"]
-    print(measure(describe, environment=benchmark.environment).output.splitlines()[-1], flush=True)
     for name in options.only:
         try:
-            print(f"\n## {name}\n\n{getattr(benchmark, name)()}", flush=True)
+            table = getattr(benchmark, name)().strip()
         except RuntimeError as error:  # the other tables are still worth their time
             print(error, file=sys.stderr, flush=True)
             failed.append(name)
+            continue
+        print(f"\n## {name}\n\n{table}\n", flush=True)
+        if options.into:
+            _put(table, name, options.into)
     if failed:
         raise SystemExit(f"Not measured: {', '.join(failed)}.")
 

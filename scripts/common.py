@@ -35,7 +35,8 @@ AVX2_ONLY = {
 
 def hardware() -> str:
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
-    threads = f"{torch.get_num_threads()} {platform.machine()} threads at {torch.backends.cpu.get_cpu_capability()}"
+    cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    threads = f"{torch.get_num_threads()} threads of {cpu} at {torch.backends.cpu.get_cpu_capability()}"
     return f"{threads}{gpu}, torch {torch.__version__}"
 
 

@@ -8,9 +8,7 @@ import numpy as np
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.axes import SliceAxes, bounding_box
 from medunet_monai.preprocessing.modality import STORED_OFFSET, hounsfield_offset, modality_of
-from medunet_monai.preprocessing.modality import looks_like_ct as looks_like_ct
-from medunet_monai.preprocessing.sampling import content_sample as content_sample
-from medunet_monai.preprocessing.sampling import sample as sample
+from medunet_monai.preprocessing.sampling import sample
 from medunet_monai.scan import Scan
 
 AIR = 0.1  # on the body scale, where air is 0 and bright tissue is 1

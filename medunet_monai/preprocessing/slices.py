@@ -7,8 +7,6 @@ from torch.nn import functional as F
 
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.axes import Box, SliceAxes
-from medunet_monai.preprocessing.body import body_box as body_box
-from medunet_monai.preprocessing.body import working_box as working_box
 from medunet_monai.preprocessing.intensity import View
 
 

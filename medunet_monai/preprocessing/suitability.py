@@ -33,7 +33,8 @@ def fit_channels(scan: Scan, plan: Plan) -> np.ndarray:
 def check_scan(scan: Scan, plan: Plan) -> None:
     if plan.spacing and not scan.calibrated:
         raise InputError(
-            "a picture has no pixel size or orientation, and this bundle needs both. Give it the DICOM or NIfTI."
+            "it has no pixel size or orientation (a picture, or an image with no affine), and this bundle needs both. "
+            "Give it the DICOM or NIfTI."
         )
     if plan.sided and scan.calibrated and not scan.oriented:
         raise InputError(
