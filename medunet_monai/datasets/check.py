@@ -1,8 +1,11 @@
 """Reading a whole set once before training: to list all that is wrong, and to make later reads cheap."""
 
 import hashlib
+import logging
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +21,11 @@ from medunet_monai.errors import DatasetError, MedunetError, OutputError
 from medunet_monai.io.atomic import atomic_path
 from medunet_monai.io.labels.values import is_picture
 
+logger = logging.getLogger(__name__)
+
+_MOST_READERS = 4  # each holds a scan in memory
+_MOST_NOTES = 3
+
 
 @dataclass(frozen=True)
 class _Checked:
@@ -26,6 +34,7 @@ class _Checked:
     picture: bool
     modality: str | None
     has_foreground: bool
+    notes: tuple[str, ...]
 
 
 def check_dataset(dataset: LabelledSet, cache_dir: str | Path) -> LabelledSet:
@@ -35,13 +44,16 @@ def check_dataset(dataset: LabelledSet, cache_dir: str | Path) -> LabelledSet:
     """
     checked: list[_Checked] = []
     problems: list[str] = []
-    for case in progress(dataset.cases, "Checking the data"):
-        try:
-            checked.append(_check_case(case, dataset.class_names, Path(cache_dir)))
-        except OutputError:
-            raise
-        except MedunetError as error:
-            problems += str(error).splitlines()
+    readers = ThreadPoolExecutor(min(_MOST_READERS, os.cpu_count() or 1))
+    try:
+        pending = [readers.submit(_outcome, case, dataset.class_names, Path(cache_dir)) for case in dataset.cases]
+        for future in progress(pending, "Checking the data"):
+            if isinstance(outcome := future.result(), str):
+                problems += outcome.splitlines()
+            else:
+                checked.append(outcome)
+    finally:
+        readers.shutdown(cancel_futures=True)
     if all(item.picture for item in checked) and {item.channels for item in checked} == {1, 3}:
         checked = [_in_colour(item) if item.channels == 1 else item for item in checked]
     problems += _disagreements(checked)
@@ -50,9 +62,24 @@ def check_dataset(dataset: LabelledSet, cache_dir: str | Path) -> LabelledSet:
     if problems := list(dict.fromkeys(problems)):
         heading = [f"The set has {len(problems)} problems:"] if len(problems) > 1 else []
         raise DatasetError("\n".join(heading + problems))
+    notes = [f"{item.case.name}: {note}" for item in checked for note in item.notes]
+    for note in notes[:_MOST_NOTES]:
+        logger.warning("%s", note)
+    if notes[_MOST_NOTES:]:
+        logger.warning("There are %d more such notes on the labels.", len(notes) - _MOST_NOTES)
     stated = {item.modality or dataset.modality for item in checked}
     modality = stated.pop() if len(stated) == 1 else None
     return replace(dataset, cases=tuple(item.case for item in checked), modality=modality)
+
+
+def _outcome(case: Case, class_names: Sequence[str], cache_dir: Path) -> _Checked | str:
+    """A problem is kept as text, since its traceback would hold on to the case's voxels."""
+    try:
+        return _check_case(case, class_names, cache_dir)
+    except OutputError:
+        raise
+    except MedunetError as error:
+        return str(error)
 
 
 def _check_case(case: Case, class_names: Sequence[str], cache_dir: Path) -> _Checked:
@@ -75,7 +102,7 @@ def _check_case(case: Case, class_names: Sequence[str], cache_dir: Path) -> _Che
             scan=replace(scan, voxels=np.empty(0)), labels=np.empty(0), unknown_classes=labelled.unknown_classes
         )
         case = replace(case, read=partial(_read_cached, bare, paths))
-    return _Checked(case, len(scan.voxels), is_picture(scan), scan.modality, bool(labels.any()))
+    return _Checked(case, len(scan.voxels), is_picture(scan), scan.modality, bool(labels.any()), labelled.notes)
 
 
 def _disagreements(checked: list[_Checked]) -> Iterator[str]:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from medunet_monai.class_names import match_classes
 from medunet_monai.datasets.records import LabelledScan, LabelledSet
+from medunet_monai.io.labels.pieces import renumbered
 
 
 def with_classes(dataset: LabelledSet, class_names: Sequence[str]) -> LabelledSet:
@@ -17,15 +16,22 @@ def with_classes(dataset: LabelledSet, class_names: Sequence[str]) -> LabelledSe
         replace(case, read=partial(_renumbered, case.read, places, len(class_names), dataset.holds_none))
         for case in dataset.cases
     )
-    return replace(dataset, cases=cases, class_names=tuple(class_names))
+    values = dict(zip(places, dataset.label_values, strict=False))
+    whole = all(index in values for index in range(len(class_names)))
+    return replace(
+        dataset,
+        cases=cases,
+        class_names=tuple(class_names),
+        class_of=tuple(places[index] or 0 for index in dataset.class_of or range(len(places))),
+        label_values=tuple(values[index] for index in range(len(class_names))) if whole else (),
+    )
 
 
 def _renumbered(read: Callable[[], LabelledScan], places: list[int | None], count: int, none: bool) -> LabelledScan:
     case = read()
-    table = np.array([place or 0 for place in places], np.min_scalar_type(count - 1))
     labelled = {place for index, place in enumerate(places) if index not in case.unknown_classes}
     return replace(
         case,
-        labels=case.labels if places == list(range(len(places))) else table[case.labels],
+        labels=renumbered(case.labels, [place or 0 for place in places]),
         unknown_classes=frozenset(() if none else (index for index in range(1, count) if index not in labelled)),
     )

@@ -34,10 +34,19 @@ class Coding:
     @classmethod
     def named(cls, names: Mapping[int, str]) -> Self:
         """Values that look like class indices stay so, gaps included. Others are numbered in the given order."""
-        if not look_like_indices(names):
-            return cls(tuple(names.values()), {value: index for index, value in enumerate(names)})
+        places = {name: index for index, name in enumerate(dict.fromkeys(names.values()))}
+        if not look_like_indices(names) or len(places) < len(names):
+            return cls(tuple(places), {value: places[name] for value, name in names.items()})
         gaps = [f"unused {index}" if index else "background" for index in range(max(names) + 1)]
         return cls(tuple(names.get(index, gap) for index, gap in enumerate(gaps)), {value: value for value in names})
+
+    @property
+    def values(self) -> tuple[int, ...]:
+        """Each class's number in the files, where every class has exactly one."""
+        by_index = {index: value for value, index in self.index_of.items()}
+        if self.any_foreground or len(by_index) < len(self.index_of) or max(self.index_of) >= COLOUR:
+            return ()
+        return tuple(by_index.get(index, index) for index in range(len(self.class_names)))
 
     def decode(self, mask: Scan, path: Path) -> np.ndarray:
         """The mask's class indices, on its own grid."""

@@ -1,81 +1,79 @@
-"""Sets described by `dataset.json`: the Decathlon's and nnU-Net's, whose channels may lie in separate files."""
+"""The Decathlon's, nnU-Net's and Auto3DSeg's sets: listed in a JSON file, or in `imagesTr/` and `labelsTr/`."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
 
+from medunet_monai.datasets.entries import TEST, TRAINING, VALIDATION, Entry, assemble
 from medunet_monai.datasets.files import image_files, stem_of, subfolder
-from medunet_monai.datasets.manifest import Manifest
-from medunet_monai.datasets.pairs import paired_case
-from medunet_monai.datasets.records import LabelledSet
-from medunet_monai.errors import DatasetError
+from medunet_monai.datasets.label_search import LabelSearch
+from medunet_monai.datasets.manifest import ListedCase, Manifest
+from medunet_monai.datasets.pairs import image_path
+from medunet_monai.datasets.records import Fold, LabelledSet
+from medunet_monai.io.labels.read import label_files
 
 _CHANNEL_FILE = re.compile(r"(.+)_(\d{4})")
+_FOLDER_ENDINGS = {TRAINING: "Tr", VALIDATION: "Va", TEST: "Ts"}
 
 
-class _Entry(NamedTuple):
-    name: str
-    images: list[Path]
-    label: Path | None
-    held_out: bool = False
-
-
-def open_decathlon(folder: Path) -> LabelledSet | None:
-    manifest = Manifest.load(folder)
-    try:
-        entries = list(_listed(folder, manifest.fields))
-    except (KeyError, TypeError, AttributeError, IndexError) as error:
-        raise DatasetError(
-            f'{manifest.path}: each case must have paths, as in {{"image": "imagesTr/a.nii.gz", "label": '
-            '"labelsTr/a.nii.gz"}. Correct the list of cases.'
-        ) from error
-    entries = entries or list(_found(folder))
+def open_decathlon(manifest: Manifest) -> LabelledSet | None:
+    """What a listed case says about itself is added to the manifest's `cases`."""
+    listed = list(_listed(manifest))
+    if not any(entry.labels for entry, _ in listed):
+        listed = []
+    entries = [entry for entry, _ in listed]
+    taken = {entry.images[0] for entry in entries}
+    for part in _FOLDER_ENDINGS:
+        if not any(entry.part == part for entry in entries):
+            entries += [entry for entry in _found(manifest.folder, part) if entry.images[0] not in taken]
     if not entries:
         return None
-    coding = manifest.coding(entry.label for entry in entries if entry.label)
     namesakes = Counter(entry.name for entry in entries)
-    cases = []
-    for entry in entries:
-        name = entry.name if namesakes[entry.name] == 1 else _place(entry.images[0], folder)
-        problem = _channel_problem(entry, len(manifest.channels))
-        cases.append(
-            paired_case(
-                entry.images, entry.label, coding, problem=problem, name=name, patient=name, held_out=entry.held_out
-            )
+    for index, entry in enumerate(entries):
+        name = entry.name if namesakes[entry.name] == 1 else _place(entry, manifest.folder)
+        entries[index] = replace(
+            entry, name=name, patient=name, problem=_channel_problem(entry, len(manifest.channels))
         )
-    return manifest.describe("a set in the Decathlon's or nnU-Net's layout", cases, coding)
+    stated = {entry.name: case for entry, (_, case) in zip(entries, listed, strict=False)}
+    for name, case in stated.items():
+        manifest.declare(name, case)
+    dataset = assemble("a set in the Decathlon's or nnU-Net's layout", entries, manifest)
+    return replace(dataset, folds=_folds({e.name: stated.get(e.name) for e in entries if e.part == TRAINING}))
 
 
-def _listed(folder: Path, fields: dict[str, Any]) -> Iterator[_Entry]:
+def _listed(manifest: Manifest) -> Iterator[tuple[Entry, ListedCase]]:
     channel_files = cache(_channel_files)
-
-    def path(text: str) -> Path:
-        return folder / text.strip().replace("\\", "/")
-
-    for part in ("training", "validation"):
-        for entry in fields.get(part) or ():
-            stated = entry["image"]
-            images = [path(text) for text in ([stated] if isinstance(stated, str) else stated)]
-            name = stem_of(images[0])
-            if len(images) == 1 and not images[0].exists() and images[0].parent.is_dir():
-                images = channel_files(images[0].parent).get(name, images)  # nnU-Net v1 leaves out the _0000
-            yield _Entry(name, images, path(entry["label"]), held_out=part == "validation")
-    if isinstance(fields.get("dataset"), dict):
-        for name, entry in fields["dataset"].items():
-            first, *others = map(path, entry["images"] or [None])
-            yield _Entry(name, [first, *others], path(entry["label"]))
+    named = manifest.dataset if isinstance(manifest.dataset, dict) else {}
+    parts = ((TRAINING, manifest.training), (VALIDATION, manifest.validation), (TEST, manifest.test))
+    cases = [(part, "", case) for part, cases in parts for case in cases if case.label or part != TEST]
+    for part, name, case in cases + [(TRAINING, name, case) for name, case in named.items()]:
+        images = list(map(manifest.resolved, case.image))
+        name = name or stem_of(images[0])
+        if len(images) == 1 and not images[0].exists() and images[0].parent.is_dir():
+            images = channel_files(images[0].parent).get(name, images)  # nnU-Net v1 leaves out the _0000
+        labels = label_files(manifest.resolved(case.label)) if case.label else []
+        yield Entry(name=name, patient=name, images=images, labels=labels, part=part), case
 
 
-def _found(folder: Path) -> Iterator[_Entry]:
-    """nnU-Net v2 lists no cases: `imagesTr/a_0000.png` goes with `labelsTr/a.png`."""
-    images, labels = subfolder(folder, "imagesTr"), subfolder(folder, "labelsTr")
+def _found(folder: Path, part: str) -> Iterator[Entry]:
+    """nnU-Net v2 lists no cases: `imagesTr/a_0000.png` goes with `labelsTr/a.png`. Test images may have no labels."""
+    images, labels = (subfolder(folder, kind + _FOLDER_ENDINGS[part]) for kind in ("images", "labels"))
     if images and labels:
-        by_name = {stem_of(path): path for path in image_files(labels, deep=False)}
-        for name, files in _channel_files(images, whole_names=by_name).items():
-            yield _Entry(name, files, by_name.get(name))
+        search = LabelSearch(labels)
+        cases = _channel_files(images, whole_names={stem_of(path) for path in search.files})
+        for (name, files), own in zip(cases.items(), search.labels_of([[name] for name in cases]), strict=True):
+            if own or part == TRAINING:
+                yield Entry(name=name, patient=name, images=files, labels=own, part=part)
+
+
+def _folds(cases: dict[str, ListedCase | None]) -> tuple[Fold, ...]:
+    """Auto3DSeg gives each case the fold that validates on it. One with none, or with -1, is always trained on."""
+    fold_of = {name: case.fold for name, case in cases.items() if case and case.fold is not None and case.fold >= 0}
+    sides = (frozenset(name for name in fold_of if fold_of[name] == fold) for fold in sorted(set(fold_of.values())))
+    return tuple(Fold(frozenset(cases) - side, side) for side in sides if len(side) < len(cases))
 
 
 def _channel_files(folder: Path, whole_names: Container[str] = ()) -> dict[str, list[Path]]:
@@ -87,9 +85,9 @@ def _channel_files(folder: Path, whole_names: Container[str] = ()) -> dict[str, 
     return dict(files)
 
 
-def _channel_problem(entry: _Entry, declared: int) -> str | None:
+def _channel_problem(entry: Entry, declared: int) -> str | None:
     """One file may hold all the channels, as colours or frames. Numbered files must leave no gap."""
-    matches = (_CHANNEL_FILE.fullmatch(stem_of(path)) for path in entry.images)
+    matches = (_CHANNEL_FILE.fullmatch(stem_of(image_path(path))) for path in entry.images)
     numbers = sorted(int(match[2]) for match in matches if match and match[1] == entry.name)
     count = len(entry.images)
     if numbers == list(range(len(numbers))) and (count == 1 or declared in (0, count)):
@@ -97,5 +95,6 @@ def _channel_problem(entry: _Entry, declared: int) -> str | None:
     return f"{entry.images[0]}: its case needs {declared or numbers[-1] + 1} channel files, from _0000. Add the others."
 
 
-def _place(image: Path, folder: Path) -> str:
+def _place(entry: Entry, folder: Path) -> str:
+    image = image_path(entry.images[0])
     return (image.relative_to(folder) if image.is_relative_to(folder) else image).as_posix()

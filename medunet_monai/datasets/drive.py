@@ -29,7 +29,7 @@ def open_drive(folder: Path) -> LabelledSet | None:
                     problem=f"{image}: has no field-of-view mask in {mask}. Restore it." if unbounded else None,
                     name=image.stem,
                     patient=image.stem,
-                    held_out=part.name.lower() == "test",
+                    test=part.name.lower() == "test",
                 )
             )
     if not cases:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from medunet_monai.errors import DatasetError
@@ -38,15 +38,27 @@ def subfolder(folder: Path | None, name: str) -> Path | None:
     return next(iter(subfolders(folder, [name.lower()])), None) if folder else None
 
 
-def image_files(folder: Path, *, deep: bool = True, _above: tuple[Path, ...] = ()) -> list[Path]:
-    """Files with the extension of a scan or picture. A header and its data file count once."""
+def file_named(folder: Path, name: str) -> Path | None:
+    """The file with this lower-case name, in any case."""
+    spelled = (path for path in folder.glob("".join(f"[{c}{c.upper()}]" for c in name)) if path.is_file())
+    return min(spelled, key=lambda path: path.name != name, default=None)
+
+
+def is_image(path: Path) -> bool:
+    """By its extension. A header and its data file count once."""
+    return image_extension(path) not in ("", *PAIR_IMAGES)
+
+
+def image_files(
+    folder: Path, *, deep: bool = True, accept: Callable[[Path], bool] = is_image, _above: tuple[Path, ...] = ()
+) -> list[Path]:
     above = (*_above, folder.resolve())
     found = []
     for path in entries(folder):
         if not path.is_dir():
-            found += [path] if image_extension(path) not in ("", *PAIR_IMAGES) else []
+            found += [path] if accept(path) else []
         elif deep and path.resolve() not in above:  # a link may lead in a circle
-            found += image_files(path, _above=above)
+            found += image_files(path, accept=accept, _above=above)
     return found
 
 

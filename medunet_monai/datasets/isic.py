@@ -12,7 +12,7 @@ _CODING = Coding.binary("lesion")
 
 
 def open_isic(folder: Path) -> LabelledSet | None:
-    """Every part that has its masks. Those other than Training are the published split's validation side."""
+    """Every part that has its masks. Training, Validation and Test_v2 are the published split."""
     folders = {path.name: path for path in subfolders(folder)}
     cases = []
     for name, images in folders.items():
@@ -26,7 +26,8 @@ def open_isic(folder: Path) -> LabelledSet | None:
                     _CODING,
                     name=image.stem,
                     patient=image.stem,
-                    held_out=part[2] != "Training",
+                    held_out=part[2] == "Validation",
+                    test=part[2].startswith("Test"),
                 )
                 for image in image_files(images)
                 if not image.stem.endswith("_superpixels")

@@ -1,86 +1,170 @@
-"""`dataset.json`: what the Decathlon, nnU-Net and plain sets declare about themselves."""
+"""`dataset.json`: what a set declares about itself, in the Decathlon's, nnU-Net's, Auto3DSeg's or our own keys."""
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
-from medunet_monai.datasets.coding import MAX_CLASSES, Coding, look_like_indices
-from medunet_monai.datasets.records import Case, LabelledSet
-from medunet_monai.datasets.survey import survey_masks
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError, field_validator, model_validator
+
+from medunet_monai.datasets.files import file_named
 from medunet_monai.errors import DatasetError
-from medunet_monai.io.labels.values import COLOUR
 
 FILE_NAME = "dataset.json"
 _MR_CHANNEL = re.compile(r"(MRI?|T1|T2|FLAIR|ADC|DWI)(?![A-Z]{4})")
-_CREATIVE_COMMONS = re.compile(r"cc(0|-by(-nc)?(-sa|-nd)?)-\d\.0")
+# Keys that other programs write, which say nothing that is needed here.
+_PASSED_OVER = {
+    *("name", "description", "release", "relase", "author", "contact", "citation", "convertedby", "quantitative"),
+    *("tensorimagesize", "numtraining", "numvalidation", "numtest", "fileending", "regionsclassorder"),
+    *("overwriteimagereaderwriter", "datasetname", "$schema"),
+}
+_EXPECTED = {
+    "labelled": '"all" or a list of class names',
+    "labelled_slices": '"all", "marked" or a list of slice numbers from 0',
+    "classes": 'a list such as ["liver", "kidney=left kidney+right kidney"]',
+    **dict.fromkeys(
+        ("training", "validation", "test", "dataset"), 'cases with paths: {"image": "a.nii", "label": "b.nii"}'
+    ),
+}
 
 
-@dataclass(frozen=True)
-class Manifest:
-    path: Path
-    fields: dict[str, Any] = field(default_factory=dict)
+class Keyed(BaseModel):
+    """Takes keys in any letter case and with any separator, and keeps those that it does not know."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, str_strip_whitespace=True)
+    spellings: ClassVar[dict[str, str]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, stated: Any) -> Any:
+        if not isinstance(stated, dict):
+            return stated
+        known = {_plain(name): name for name in cls.model_fields} | cls.spellings
+        return _without_repeats([(known.get(_plain(k), k), value) for k, value in stated.items() if value is not None])
+
+    def unknown_keys(self) -> Iterator[str]:
+        yield from (key for key in self.model_extra or () if _plain(key) not in _PASSED_OVER)
+        for value in map(self.__getattribute__, type(self).model_fields):
+            for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+                yield from inner.unknown_keys() if isinstance(inner, Keyed) else ()
+
+
+class Extent(Keyed):
+    """How much is labelled, and by whom: for the whole set, or for one case."""
+
+    labelled: Literal["all"] | list[str] | None = None
+    labelled_slices: Literal["all", "marked"] | list[NonNegativeInt] | None = None
+    model_labelled: bool | None = None
+
+
+class CaseFacts(Extent):
+    patient: str | None = None
+    modality: str | None = None
+
+    def stated(self) -> dict[str, Any]:
+        return self.model_dump(
+            exclude=ListedCase.model_fields.keys() - CaseFacts.model_fields.keys(), exclude_none=True
+        )
+
+
+class ListedCase(CaseFacts):
+    spellings: ClassVar = {"images": "image", "labels": "label"}
+
+    image: list[str]
+    label: str | None = None
+    fold: int | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_path(cls, stated: Any) -> Any:
+        return {"image": stated} if isinstance(stated, str | list) else stated
+
+    @field_validator("image", mode="before")
+    @classmethod
+    def _as_channels(cls, image: Any) -> Any:
+        if not image:
+            raise ValueError("no path")
+        return [image] if isinstance(image, str) else image
+
+
+class Manifest(Extent):
+    spellings: ClassVar = {"license": "licence", "testing": "test", "val": "validation", "train": "training"}
+
+    labels: Any = None
+    classes: list[str] | dict[str, str | list[str]] | str | None = None
+    channel_names: dict[str, str] | list[str] | str = []
+    modality: dict[str, str] | list[str] | str = []
+    licence: Any = None
+    reference: Any = None
+    holds_none: bool = False
+    scans: str | None = None  # the images' folder, where this one holds only labels
+    cases: dict[str, CaseFacts] = {}
+    training: list[ListedCase] = []
+    validation: list[ListedCase] = []
+    test: list[ListedCase] = []
+    dataset: dict[str, ListedCase] | str = {}
+    _path: Path = Path(FILE_NAME)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        """The folder's manifest, or an empty one."""
-        path = folder / FILE_NAME
-        if not path.is_file():
-            return cls(path)
-        try:
-            fields = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
-        except (OSError, ValueError, RecursionError) as error:
-            raise DatasetError(f"{path}: cannot be read ({error}). Save it as valid JSON in UTF-8.") from error
-        if not isinstance(fields, dict):
+    def load(cls, folder: Path, case_list: Path | None = None) -> Self:
+        """The folder's manifest, which may be empty. A list of cases in a file of its own adds to it."""
+        manifest, path = cls(), folder / FILE_NAME
+        for file in (file_named(folder, FILE_NAME), case_list or file_named(folder, "datalist.json")):
+            if file is not None:
+                stated, path = cls._read(file), file
+                manifest = manifest.model_copy(update={key: getattr(stated, key) for key in stated.model_fields_set})
+        manifest._path = path
+        return manifest
+
+    @classmethod
+    def _read(cls, path: Path) -> Self:
+        if not isinstance(fields := read_json(path), dict):
             raise DatasetError(f'{path}: must hold one object, such as {{"labels": {{"background": 0, "liver": 1}}}}.')
-        return cls(path, fields)
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = [str(key) for key in first["loc"]]
+            key = next((key for key in place[::-1] if key in _EXPECTED), None)
+            cause = f'"{key}" must be {_EXPECTED[key]}' if key else f"{' '.join(place[:3])}: {first['msg']}".strip(": ")
+            raise DatasetError(f"{path}: {cause}. Correct it.") from error
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def folder(self) -> Path:
+        return self._path.parent
+
+    def declare(self, case: str, facts: CaseFacts) -> None:
+        """Adds what a layout knows about a case. What the user has put under `cases` goes first."""
+        self.cases[case] = CaseFacts(**(facts.stated() | (self.cases[case].stated() if case in self.cases else {})))
+
+    def resolved(self, text: str) -> Path:
+        return self.folder / Path(text.replace("\\", "/")).expanduser()
 
     @property
     def channels(self) -> list[str]:
-        names = self.fields.get("channel_names") or self.fields.get("modality") or []
-        names = list(names.values()) if isinstance(names, dict) else names if isinstance(names, list) else [names]
-        return [str(name).strip().upper() for name in names]
+        names = self.channel_names or self.modality or []
+        return list(names.values()) if isinstance(names, dict) else names if isinstance(names, list) else [names]
 
-    def coding(self, masks: Iterable[Path]) -> Coding:
-        """The declared classes, or else those found in the masks."""
-        labels = self.fields.get("labels") or []
-        if isinstance(labels, list) and all(isinstance(name, str) for name in labels):
-            coding = survey_masks(masks, [name.strip() for name in labels])
-        else:
-            try:
-                names = _names_by_value(labels)
-                ignored = frozenset(value for value, name in names.items() if value and name.lower() == "ignore")
-                named = Coding.named({value: name for value, name in names.items() if value not in ignored})
-                coding = replace(named, ignored=ignored)
-            except ValueError as error:
-                raise DatasetError(f"{self.path}: {error}") from error
-        if len(set(coding.class_names)) < len(coding.class_names):
-            raise DatasetError(f'{self.path}: two of its "labels" have the same name. Give each its own.')
-        return coding
-
-    def describe(self, title: str, cases: Iterable[Case], coding: Coding, *, contiguous: bool = False) -> LabelledSet:
-        credit = self.fields.get("reference")
-        return LabelledSet(
-            title=title,
-            cases=tuple(replace(case, model_labelled=self.fields.get("model_labelled") is True) for case in cases),
-            class_names=coding.class_names,
-            coding=coding,
-            modality=self._modality(),
-            licence=self._licence(),
-            credit=" ".join(credit.split()) or None if isinstance(credit, str) else None,
-            contiguous=contiguous,
-        )
-
-    def _modality(self) -> str | None:
-        kinds = {"MR" if _MR_CHANNEL.match(name) else name for name in self.channels}
+    @property
+    def declared_modality(self) -> str | None:
+        kinds = {"MR" if _MR_CHANNEL.match(name) else name for name in map(str.upper, self.channels)}
         return kinds.pop() if kinds in ({"MR"}, {"CT"}) else None
 
-    def _licence(self) -> str | None:
-        stated = str(self.fields.get("licence") or self.fields.get("license") or "")
-        identifier = "-".join(stated.lower().split())
-        return identifier if _CREATIVE_COMMONS.fullmatch(identifier) else "other" if identifier else None
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except (OSError, ValueError, RecursionError) as error:
+        raise DatasetError(f"{path}: cannot be read ({error}). Save it as valid JSON in UTF-8.") from error
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[-_\s]", "", key.casefold()).replace("labeled", "labelled")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -91,35 +175,3 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"{key!r} is given twice")
         fields[key] = value
     return fields
-
-
-def _names_by_value(labels: Any) -> dict[int, str]:
-    """The Decathlon writes {"1": "liver"}; nnU-Net v2 writes {"liver": 1}, or a region as {"liver": [1, 2]}."""
-    if not isinstance(labels, dict):
-        raise ValueError('"labels" must pair names with values, such as {"background": 0, "liver": 1}.')
-    decathlon = all(key.strip().isdecimal() and isinstance(name, str) for key, name in labels.items())
-    names: dict[int, str] = {}
-    in_regions: set[int] = set()
-    for name, stated in ((name, key) for key, name in labels.items()) if decathlon else labels.items():
-        values = [_value(name, item) for item in (stated if isinstance(stated, list) else [stated])]
-        if len(values) != 1:
-            in_regions.update(values)
-        elif names.setdefault(values[0], name.strip()) != name.strip():
-            raise ValueError(f"labels {names[values[0]]!r} and {name!r} have the same value. Give each its own.")
-    names = {value: f"class {value}" for value in in_regions} | names
-    background = next((value for value, name in names.items() if name.lower() == "background"), 0)
-    if background and look_like_indices(names):
-        raise ValueError(f"the background has value {background}. Save the masks with 0 as the background.")
-    names = {background: names.get(background, "background")} | dict(sorted(names.items()))
-    if not 2 <= len(names) <= MAX_CLASSES:
-        raise ValueError(f'"labels" must name the background and from 1 to {MAX_CLASSES - 1} other classes.')
-    return names
-
-
-def _value(name: str, stated: Any) -> int:
-    text = str(stated).strip().lower().removesuffix(".0")
-    if re.fullmatch(r"#[0-9a-f]{6}", text):
-        return int(text[1:3], 16) if text[1:3] * 3 == text[1:] else COLOUR + int(text[1:], 16)
-    if not (text.isdecimal() and int(text) < COLOUR):
-        raise ValueError(f'label {name!r} has value {stated!r}. Give a whole number from 0, or a colour as "#ff0000".')
-    return int(text)

@@ -43,15 +43,13 @@ def refuse(problem: str) -> LabelledScan:
     raise DatasetError(problem)
 
 
-def read_labels(path: Path, coding: Coding, scan: Scan) -> np.ndarray:
+def _read_mask_on(path: Path, coding: Coding, scan: Scan) -> np.ndarray:
     """A label file's class indices, on the scan's grid."""
     mask = read_mask(path)
     return on_grid(coding.decode(mask, path), mask, scan, path)
 
 
-def _read_pair(
-    images: Sequence[Path | Source], label: Path, coding: Coding, field_of_view: Path | None
-) -> LabelledScan:
+def read_channels(images: Sequence[Path | Source]) -> Scan:
     scan = read_scan(images[0])
     channels = [scan.voxels]
     for image in images[1:]:
@@ -59,13 +57,19 @@ def _read_pair(
         channels.append(on_grid(other.voxels, other, scan, image_path(image)))
     if len(channels) > 1:
         scan.voxels = np.concatenate(channels)
-    mask = read_mask(label)
+    return scan
+
+
+def _read_pair(
+    images: Sequence[Path | Source], label: Path, coding: Coding, field_of_view: Path | None
+) -> LabelledScan:
+    scan, mask = read_channels(images), read_mask(label)
     labels, known = coding.decode_known(mask, label)
     return LabelledScan(
         scan=scan,
         labels=on_grid(labels, mask, scan, label),
         known=None if known is None else on_grid(known, mask, scan, label),
-        field_of_view=read_labels(field_of_view, Coding.binary("inside"), scan) > 0 if field_of_view else None,
+        field_of_view=_read_mask_on(field_of_view, Coding.binary("inside"), scan) > 0 if field_of_view else None,
     )
 
 
@@ -79,6 +83,8 @@ def page_cases(stack: Case) -> tuple[Case, ...]:
         return replace(whole(), scan=scan, labels=labels, known=known)
 
     return tuple(
-        replace(stack, name=f"slice {page}", patient=f"slice {page}", page=page, read=partial(read, page))
+        replace(
+            stack, name=f"slice {page}", patient=f"slice {page}", page=page, read=partial(read, page), read_only=None
+        )
         for page in range(whole().labels.shape[2])
     )

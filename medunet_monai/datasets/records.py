@@ -1,6 +1,6 @@
 """What every layout's reader yields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ class LabelledScan:
     field_of_view: np.ndarray | None = None  # where to score, if not everywhere
     known: np.ndarray | None = None  # where the labels count, if not everywhere: (I, J, K) of bool
     unknown_classes: frozenset[int] = frozenset()  # not labelled here, so any background voxel may be one of these
+    notes: tuple[str, ...] = ()  # what was unusual about the labels
 
     @property
     def scored(self) -> np.ndarray | None:
@@ -38,11 +39,22 @@ class Case:
     held_out: bool = False  # on the validation side of the set's published split
     test: bool = False  # scored once, at the end: never trained or validated on
     images: tuple[Path, ...] = ()  # a file for each channel, or a DICOM series' folder
-    label: Path | None = None  # the label file, or a folder of its slices
+    label: Path | None = None  # the label file, the first of several, or a folder of slices
     page: int | None = None  # which slice of those files, where a stack is cut into cases
     model_labelled: bool = False
     digest: str = ""  # of its voxels and labels; set by `check_dataset`
     image_digest: str = ""  # of its voxels alone, which tells a scan that two sets share
+    # For labels that name their classes. `open_dataset` folds both into `read`, and clears them.
+    labelled: frozenset[int] | None = None  # the classes that its files list
+    read_only: Callable[[Collection[int]], LabelledScan] | None = None  # reads as if the files had no other class
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Case names, as a set's own files deal them."""
+
+    training: frozenset[str]
+    validation: frozenset[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +68,8 @@ class LabelledSet:
     limits: str | None = None  # what a model card should say about the data
     contiguous: bool = False  # the cases are neighbouring slices, in order, so folds must be blocks
     coding: Coding | None = None  # how its label files store the classes
+    class_of: tuple[int, ...] = ()  # where classes were selected or merged: what each of the coding's became
+    folds: tuple[Fold, ...] = ()  # its own, if it has any
     label_values: tuple[int, ...] = ()  # each class's number in the label files, where that is not its index
     holds_none: bool = False  # its scans are declared to show no class, whatever the classes are
     unlabelled: bool = False  # it has only images, which a bundle must label before they can train

@@ -71,7 +71,7 @@ def test_a_missing_channel_and_an_undeclared_value_are_listed(tmp_path):
         ('{"labels": {"a": -1}}', "whole number"),
         ('{"labels": {"background": 1, "a": 2}}', "0 as the background"),
         ('{"labels": ["background", "a"]}', "names 2 classes, but the masks hold 3"),
-        ('{"training": [{"image": 3}]}', "must have paths"),
+        ('{"training": [{"image": 3}]}', "cases with paths"),
     ],
 )
 def test_bad_manifests(tmp_path, text, message):

@@ -57,7 +57,7 @@ def test_drive(tmp_path, test_labels):
     write.drive(tmp_path / "DRIVE", test_labels)
     dataset = open_dataset(tmp_path)
     assert dataset.title == "DRIVE"
-    assert dataset.has_published_split == test_labels
+    assert any(case.test for case in dataset.cases) == test_labels
     assert names(case for case in dataset.cases if case.held_out) == ["01_test"] * test_labels
     for labelled in (case.read() for case in dataset.cases):
         assert np.array_equal(labelled.labels[..., 0], write.blocks())

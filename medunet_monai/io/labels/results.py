@@ -7,9 +7,14 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from medunet_monai.io.names import image_stem
+from medunet_monai.io.refusals import refusing
 
 RECORD_SUFFIX = "_record.json"
-_MAX_RECORD_BYTES = 2**24
+_MAX_RECORD_BYTES = 2**26
+
+
+class _Seal(BaseModel):
+    sha256: str
 
 
 class Result(BaseModel):
@@ -26,6 +31,7 @@ class Result(BaseModel):
     label_values: list[int] = []
     origin: str = "predicted"
     licence: str | None = None
+    seals: dict[str, _Seal] = {}
 
     @property
     def names(self) -> dict[int, str]:
@@ -33,11 +39,13 @@ class Result(BaseModel):
         class_names = self.class_names or ["background", *next(iter(self.sizes), ())]
         return dict(list(zip(self.label_values or range(len(class_names)), class_names, strict=False))[1:])
 
-    def is_model_labelled(self, labels: Path) -> bool:
-        """False once someone has corrected the label map, even if no run has noticed yet."""
-        with labels.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return self.origin == "predicted" and self.labels_sha256 in (None, digest)
+    def is_changed(self, file: Path) -> bool:
+        """Whether someone has edited or added this label file since the record was written."""
+        sealed = {self.outputs.get("labels"): self.labels_sha256} | {name: s.sha256 for name, s in self.seals.items()}
+        if not sealed.get(file.name):
+            return file.name not in self.outputs.values()
+        with refusing(file, "a label file"), file.open("rb") as opened:
+            return hashlib.file_digest(opened, "sha256").hexdigest() != sealed[file.name]
 
 
 def read_result(record: Path) -> Result | None:
