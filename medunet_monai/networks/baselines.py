@@ -17,7 +17,7 @@ class UNetPlusPlus(PaddedNetwork):
     def __init__(
         self, in_channels: int = 1, out_channels: int = 2, *, features: Sequence[int] = (32, 64, 128, 256, 512)
     ) -> None:
-        super().__init__(in_channels, out_channels, tuple(features))
+        super().__init__(in_channels, out_channels, features)
         widths = (*features, features[0])
         self.network = BasicUNetPlusPlus(2, in_channels, out_channels, widths, act="relu", norm="batch", bias=False)
         # It makes the other three heads regardless, and ranks would wait for their gradients.

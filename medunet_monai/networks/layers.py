@@ -14,14 +14,29 @@ def logits_of(output: Tensor | Sequence[Tensor]) -> Tensor:
     return output if isinstance(output, Tensor) else output[0]
 
 
-def conv_norm(in_channels: int, out_channels: int, kernel_size: int, *, relu: bool = True) -> nn.Sequential:
+def normalised(layer: nn.Module, channels: int, *, relu: bool = True) -> nn.Sequential:
+    return nn.Sequential(layer, nn.BatchNorm2d(channels), *([nn.ReLU(inplace=True)] if relu else []))
+
+
+def conv_norm(
+    in_channels: int, out_channels: int, kernel_size: int | tuple[int, int], *, stride: int = 1, relu: bool = True
+) -> nn.Sequential:
     """No bias: the normalisation would cancel it."""
-    conv = nn.Conv2d(in_channels, out_channels, kernel_size, padding=kernel_size // 2, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(out_channels), *([nn.ReLU(inplace=True)] if relu else []))
+    rows, columns = (kernel_size, kernel_size) if isinstance(kernel_size, int) else kernel_size
+    conv = nn.Conv2d(in_channels, out_channels, (rows, columns), stride, (rows // 2, columns // 2), bias=False)
+    return normalised(conv, out_channels, relu=relu)
+
+
+def double_conv(in_channels: int, out_channels: int) -> nn.Sequential:
+    return nn.Sequential(conv_norm(in_channels, out_channels, 3), conv_norm(out_channels, out_channels, 3))
 
 
 def upconvolution(in_channels: int, out_channels: int) -> nn.ConvTranspose2d:
     return nn.ConvTranspose2d(in_channels, out_channels, kernel_size=2, stride=2)
+
+
+def enlarge(x: Tensor, factor: int) -> Tensor:
+    return x if factor == 1 else F.interpolate(x, scale_factor=float(factor), mode="bilinear", align_corners=False)
 
 
 @torch.jit.unused
@@ -38,15 +53,39 @@ def concatenate(parts: list[Tensor]) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
+class SideBySide(nn.Module):
+    """Branches that read one input, concatenated."""
+
+    def __init__(self, *branches: nn.Module) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(branches)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return concatenate([branch(x) for branch in self.branches])
+
+
+class Summed(SideBySide):
+    """Branches that read one input, added."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = [branch(x) for branch in self.branches]
+        total = parts[0]
+        for part in parts[1:]:
+            total = total + part
+        return total
+
+
 class PaddedNetwork(nn.Module):
     """Pads its input to a multiple of `size_multiple`, which its poolings divide, and crops the logits back."""
 
-    def __init__(self, in_channels: int, out_channels: int, features: tuple[int, ...], size_multiple: int = 16) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, features: Sequence[int] | None = None, size_multiple: int = 16
+    ) -> None:
         super().__init__()
         self.size_multiple = size_multiple
         if min(in_channels, out_channels) < 1:
             raise ValueError(f"in_channels and out_channels must be positive, not {in_channels} and {out_channels}.")
-        if len(features) != LEVELS or min(features) < 4:
+        if features is not None and (len(features) != LEVELS or min(features) < 4):
             raise ValueError(f"features must be {LEVELS} widths of at least 4, not {features}.")
 
     def logits(self, x: Tensor) -> Tensor:

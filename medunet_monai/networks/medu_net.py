@@ -6,22 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medunet_monai.networks.layers import PaddedNetwork, concatenate, conv_norm, upconvolution
+from medunet_monai.networks.layers import PaddedNetwork, SideBySide, concatenate, conv_norm, double_conv, upconvolution
 from medunet_monai.networks.medu_folding import folded_decoder, folded_inception
 
 # Takes the input's channels and the level's branch width; gives a block and its output's channels.
 Block = Callable[[int, int], tuple[nn.Module, int]]
-
-
-class SideBySide(nn.Module):
-    """Branches that read one input, concatenated."""
-
-    def __init__(self, *branches: nn.Module) -> None:
-        super().__init__()
-        self.branches = nn.ModuleList(branches)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return concatenate([branch(x) for branch in self.branches])
 
 
 def _inception(channels: int, width: int) -> tuple[nn.Module, int]:
@@ -41,7 +30,7 @@ def _multiscale(channels: int, width: int) -> tuple[nn.Module, int]:
 
 
 def _double_conv(channels: int, width: int) -> tuple[nn.Module, int]:
-    return nn.Sequential(conv_norm(channels, 2 * width, 3), conv_norm(2 * width, 2 * width, 3)), 2 * width
+    return double_conv(channels, 2 * width), 2 * width
 
 
 def _pointwise(channels: int, width: int) -> tuple[nn.Module, int]:
@@ -106,7 +95,7 @@ class MEDUNetPlus(PaddedNetwork):
         multiscale_decoder: bool = True,
         folded: bool = True,
     ) -> None:
-        super().__init__(in_channels, out_channels, tuple(features))
+        super().__init__(in_channels, out_channels, features)
         if inner_nodes not in _INNER_NODES:
             raise ValueError(f"inner_nodes must be one of {', '.join(_INNER_NODES)}, not {inner_nodes!r}.")
         inner = _INNER_NODES[inner_nodes] if layer_skips else None

@@ -6,12 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medunet_monai.networks.layers import PaddedNetwork, upconvolution
+from medunet_monai.networks.layers import PaddedNetwork, enlarge, upconvolution
 from medunet_monai.networks.multires import Filters, MultiResEncoder
-
-
-def _enlarge(x: Tensor, factor: int) -> Tensor:
-    return x if factor == 1 else F.interpolate(x, scale_factor=float(factor), mode="bilinear", align_corners=False)
 
 
 class _Path(nn.Module):
@@ -23,7 +19,7 @@ class _Path(nn.Module):
         self.to_level_factor = 2 ** (3 - level)
 
     def joined(self, deep: Tensor, skip: Tensor) -> Tensor:
-        return torch.cat([_enlarge(self.to_level(deep), self.to_level_factor), skip], dim=1)
+        return torch.cat([enlarge(self.to_level(deep), self.to_level_factor), skip], dim=1)
 
     def projected(self, deep: Tensor, skip: Tensor, matrix: Tensor, shift: Tensor) -> Tensor:
         """`matrix` and `shift` applied to each pixel of `joined`, which is never made: they commute with enlarging."""
@@ -32,7 +28,7 @@ class _Path(nn.Module):
         for_deep, for_skip = matrix[:, :width], matrix[:, width:]
         weight = torch.einsum("iwyx,ow->ioyx", self.to_level.weight, for_deep)
         coarse = F.conv_transpose2d(deep, weight, (for_deep * bias).sum(1) + shift, stride=2)
-        return _enlarge(coarse.float(), self.to_level_factor) + F.conv2d(skip, for_skip[:, :, None, None])
+        return enlarge(coarse.float(), self.to_level_factor) + F.conv2d(skip, for_skip[:, :, None, None])
 
 
 class _LowerPath(_Path):
@@ -44,7 +40,7 @@ class _LowerPath(_Path):
         self.to_full_factor = 2 ** (level - 1)
 
     def features(self, deep: Tensor, skip: Tensor) -> Tensor:
-        return _enlarge(self.to_full(self.joined(deep, skip)), self.to_full_factor)
+        return enlarge(self.to_full(self.joined(deep, skip)), self.to_full_factor)
 
     def scores(self, deep: Tensor, skip: Tensor, classifier: Tensor) -> Tensor:
         """A 2×2 deconvolution of stride 2 is a 1×1 map to four sub-pixels, then a shuffle."""
@@ -52,7 +48,7 @@ class _LowerPath(_Path):
         assert bias is not None
         matrix = torch.einsum("ifyx,cf->cyxi", self.to_full.weight, classifier).flatten(0, 2)
         shift = (classifier * bias).sum(1)[:, None].expand(-1, 4).flatten()
-        return _enlarge(F.pixel_shuffle(self.projected(deep, skip, matrix, shift), 2), self.to_full_factor)
+        return enlarge(F.pixel_shuffle(self.projected(deep, skip, matrix, shift), 2), self.to_full_factor)
 
 
 def _filters(width: int) -> Filters:
@@ -75,7 +71,7 @@ class MUNet(PaddedNetwork):
         features: Sequence[int] = (32, 64, 128, 256, 512),
         folded: bool = True,
     ) -> None:
-        super().__init__(in_channels, out_channels, tuple(features))
+        super().__init__(in_channels, out_channels, features)
         self.folded = folded
         self.top_width = features[0]
         self.encoder = MultiResEncoder(in_channels, [_filters(width) for width in features], features[:-1])

@@ -26,7 +26,7 @@ class MultiResUNet(PaddedNetwork):
     def __init__(
         self, in_channels: int = 1, out_channels: int = 2, *, features: Sequence[int] = (32, 64, 128, 256, 512)
     ) -> None:
-        super().__init__(in_channels, out_channels, tuple(features))
+        super().__init__(in_channels, out_channels, features)
         filters = [_filters(width) for width in features]
         rising = range(len(features) - 2, -1, -1)
         self.encoder = MultiResEncoder(in_channels, filters, features[:-1], _unscaled_conv_norm)

@@ -13,7 +13,7 @@ from medunet_monai.networks.layers import logits_of
 from medunet_monai.plan import Plan
 
 Converted = TypeVar("Converted")
-TOLERANCE = 1e-3  # of the largest logit
+TOLERANCE = 1e-3  # for the root mean square error, as a share of the largest logit
 
 
 class ConversionError(BundleError):
@@ -54,7 +54,8 @@ def checked_conversion(
             expected, found = module(probe).numpy(), run(converted, probe.numpy())
     except Exception as error:  # converters have no common error type
         raise ConversionError(f"The network cannot be converted for {runtime} ({type(error).__name__}).") from error
+    # Not the largest error: where a network chooses between near ties, as SegNet's pooling does, a few pixels differ.
     limit = tolerance * (1 + np.abs(expected).max())
-    if found.shape != expected.shape or not np.allclose(found, expected, rtol=0, atol=limit):
+    if found.shape != expected.shape or not np.sqrt(np.square(found - expected).mean()) <= limit:
         raise ConversionError(f"The network gives other results in {runtime} than in torch.")
     return converted

@@ -14,7 +14,7 @@ from medunet_monai.networks.layers import PaddedNetwork
 from medunet_monai.networks.tracing import TOLERANCE, ConversionError, checked_conversion
 from medunet_monai.plan import Plan
 
-_EIGHT_BIT_TOLERANCE = 0.1  # two runtimes round some values to either side, and the layers after them carry that on
+_EIGHT_BIT_TOLERANCE = 0.02  # two runtimes round some values to either side, and the layers after them carry that on
 
 
 def convert(core: ov.Core, network: nn.Module, plan: Plan, calibration: Calibration | None) -> ov.Model:
