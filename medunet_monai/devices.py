@@ -1,9 +1,7 @@
 """Which device and number format to compute with."""
 
-import ctypes
 import logging
 import os
-import platform
 import re
 
 import torch
@@ -14,7 +12,6 @@ CPU = torch.device("cpu")
 PRECISIONS = ("auto", "fp32")
 _CAPS_BELOW_AVX2 = ("SSE41", "AVX")
 _CAPS_BELOW_BF16 = (*_CAPS_BELOW_AVX2, "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE", "AVX512_CORE_VNNI")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 logger = logging.getLogger(__name__)
 
 
@@ -78,13 +75,3 @@ def mixed_precision(device: torch.device, precision: str, *, training: bool) -> 
     enabled = precision == "auto" and (bf16 or fp16)
     # CUDA graphs cannot capture the cast cache.
     return torch.autocast(device.type, torch.float16 if fp16 else torch.bfloat16, enabled, cache_enabled=False)
-
-
-def reuse_freed_memory() -> None:
-    """Stop glibc from returning each step's activations to the kernel, only to fault them in again.
-
-    This changes malloc for the whole process, so it is for our own commands only.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        for threshold in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(threshold, 2**30)
