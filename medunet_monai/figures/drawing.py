@@ -1,24 +1,31 @@
 """Slices, outlines, letters and legends, drawn with Pillow."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from medunet_monai.figures.views import View
 from medunet_monai.io.atomic import atomic_path
 from medunet_monai.io.colours import class_colours
 from medunet_monai.plan import Plan
+from medunet_monai.preprocessing.modality import looks_like_ct
 from medunet_monai.scan import Scan
 
+SOFTWARE = "medunet_monai"
 GAP = 4
 LINE = 22
 FONT_SIZE = 13
 OUTLINE = 2
+RING = 11
 RIM_BRIGHTNESS = 0.65  # a shadow around an outline sets it off from tissue of its own colour
+SOFT_TISSUE_HU = (-160, 240)
 LEGEND_CLASSES = 40
 LONGEST_TEXT = 40
 
@@ -33,9 +40,18 @@ def draw_slice(
     width, height = (max(1, round(side)) for side in extent * min(np.array(room) / extent))
     pixels = np.stack([_thinned(plane, (width, height)) for plane in planes], axis=-1)
     if scan.calibrated or pixels.dtype != np.uint8:
-        pixels = _windowed(pixels, plan.intensity_range if scan.calibrated and plan.scaling == "range" else None)
+        pixels = _windowed(pixels, _fixed_window(scan, plan, pixels))
     image = Image.fromarray(pixels if colour else pixels[..., 0])
     return image.resize((width, height), Image.Resampling.BILINEAR).convert("RGB")
+
+
+def _fixed_window(scan: Scan, plan: Plan, pixels: np.ndarray) -> tuple[float, float] | None:
+    """A CT is shown in the plan's range, or as soft tissue. Percentiles would spend most greys on air and bone."""
+    if not scan.calibrated:
+        return None
+    if plan.scaling == "range":
+        return plan.intensity_range
+    return SOFT_TISSUE_HU if pixels.min() < -500 and looks_like_ct(pixels[::4, ::4].astype(float)) else None
 
 
 def _thinned(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -71,6 +87,14 @@ def with_outlines(image: Image.Image, labels: np.ndarray, plan: Plan) -> Image.I
     return Image.fromarray(pixels)
 
 
+def mark_stray(image: Image.Image, place: tuple[float, float], colour: Sequence[int]) -> None:
+    """A ring, since a piece of a few voxels would be overlooked. `place` is in shares of the width and height."""
+    centre = (place[0] * image.width, place[1] * image.height)
+    draw = ImageDraw.Draw(image)
+    draw.circle(centre, RING + 1, outline="white")
+    draw.circle(centre, RING, outline=tuple(colour), width=2)
+
+
 def mark_sides(image: Image.Image, view: View) -> None:
     width, height = image.size
     places = ((9, height // 2), (width - 9, height // 2), (width // 2, 9), (width // 2, height - 9))
@@ -85,21 +109,18 @@ def _letter(letter: str) -> Image.Image:
     return tile
 
 
-def sheet(
-    rows: Sequence[Sequence[Image.Image]], titles: Sequence[str], classes: Sequence[int], plan: Plan
-) -> Image.Image:
-    """Panels in a grid, with a title over each column and a legend of `classes` below."""
-    headings = [_text(title) for title in titles]
+def sheet(rows: Sequence[Sequence[Image.Image | str]], classes: Sequence[int], plan: Plan) -> Image.Image:
+    """Panels and titles in a grid, with a legend of `classes` below."""
     entries = [_legend_entry(plan.class_names[c], tuple(palette(plan.classes)[c])) for c in classes[:LEGEND_CLASSES]]
     if len(classes) > LEGEND_CLASSES:
         entries.append(_text(f"and {len(classes) - LEGEND_CLASSES} more"))
-    grid = [headings, *rows] if any(titles) else list(rows)
-    widths = [max(panel.width for panel in column) + GAP for column in zip(*grid, strict=True)]
+    grid = [[_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows if any(row)]
+    widths = [max(panel.width for panel in column if panel) + GAP for column in zip_longest(*grid)]
     width = max([sum(widths) + GAP, *(entry.width + 2 * GAP for entry in entries)])
     placed, y = [], GAP
     for row in grid:
         x, height = GAP, max(panel.height for panel in row)
-        for panel, room in zip(row, widths, strict=True):
+        for panel, room in zip(row, widths, strict=False):
             placed.append((panel, (x + (room - GAP - panel.width) // 2, y + (height - panel.height) // 2)))
             x += room
         y += height + GAP
@@ -116,8 +137,16 @@ def sheet(
 
 
 def save_png(image: Image.Image, path: Path) -> None:
+    signature = PngInfo()
+    signature.add_text("Software", SOFTWARE)
     with atomic_path(path) as partial:
-        image.save(partial, format="PNG", compress_level=1)
+        image.save(partial, format="PNG", compress_level=1, pnginfo=signature)
+
+
+def is_our_png(path: Path) -> bool:
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path, formats=["PNG"]) as image:
+        return image.info.get("Software") == SOFTWARE
+    return False
 
 
 @cache

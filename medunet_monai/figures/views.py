@@ -1,17 +1,17 @@
 """Which slices to show, and which way up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from nibabel.orientations import io_orientation
 
-from medunet_monai.measuring.extents import Extents, find_body
-from medunet_monai.plan import ACQUIRED, PLANES, Plan
+from medunet_monai.measuring.extents import Extents
+from medunet_monai.plan import ACQUIRED
+from medunet_monai.preprocessing.axes import SliceAxes
+from medunet_monai.preprocessing.body import find_body
 from medunet_monai.scan import Scan
 
-# Radiological display, by the RAS axis that crosses the slice: the RAS axes that run up and to the screen's left,
-# and the letters at the left, right, top and bottom.
-SCREEN = {0: (2, 1, "APSI"), 1: (2, 0, "RLSI"), 2: (1, 0, "RLAP")}
+SIDES = {"sagittal": "APSI", "coronal": "RLSI", "axial": "RLAP"}  # the letters at the left, right, top and bottom
 CROP_MARGIN = 2  # body samples
 
 
@@ -31,38 +31,38 @@ class View:
         section = volume.transpose(self.axis, self.rows, self.columns)[index, box[self.rows], box[self.columns]]
         return section[:: self.directions[0], :: self.directions[1]]
 
+    def place(self, voxel: Sequence[int], box: tuple[slice, ...], shape: Sequence[int]) -> tuple[float, float]:
+        """Where a voxel falls in a cut, as shares of its width and height."""
+        shares = []
+        for axis, direction in zip((self.rows, self.columns), self.directions, strict=True):
+            start, stop, _ = box[axis].indices(shape[axis])
+            share = (voxel[axis] + 0.5 - start) / (stop - start)
+            shares.append(share if direction > 0 else 1 - share)
+        return shares[1], shares[0]
 
-def main_view(scan: Scan, plan: Plan) -> View:
-    """Pictures as displayed, a lone slice in its own plane, and volumes in the plane that the network saw."""
-    if not scan.calibrated:
-        return View(axis=2, rows=0, columns=1)
-    views = _anatomical_views(scan)
-    flat = [view for view in views if scan.voxels.shape[1 + view.axis] == 1]
-    if flat or plan.plane == ACQUIRED:
-        return max(reversed(flat or views), key=lambda view: round(scan.spacing[view.axis], 2))
-    return views[PLANES.index(plan.plane)]
+
+def own_view(scan: Scan) -> View:
+    """Pictures as displayed, and scans in the plane in which they were acquired."""
+    return view_in(scan, ACQUIRED) if scan.calibrated else View(axis=2, rows=0, columns=1)
 
 
 def cross_view(scan: Scan, main: View) -> View:
-    _, coronal, axial = _anatomical_views(scan)
-    return axial if main == coronal else coronal
+    coronal = view_in(scan, "coronal")
+    return view_in(scan, "axial") if main == coronal else coronal
 
 
-def _anatomical_views(scan: Scan) -> list[View]:
-    orientation = io_orientation(scan.affine)
-    voxel_axis = [int(axis) for axis in np.argsort(orientation[:, 0])]
-    against = [-int(orientation[axis, 1]) for axis in voxel_axis]
-    return [
-        View(
-            axis=voxel_axis[across],
-            rows=voxel_axis[up],
-            columns=voxel_axis[left],
-            directions=(against[up], against[left]),
-            plane=PLANES[across] if scan.oriented else "",
-            sides=sides if scan.oriented else "",
-        )
-        for across, (up, left, sides) in SCREEN.items()
-    ]
+def view_in(scan: Scan, plane: str) -> View:
+    """Radiological: of the slice's two RAS axes, the later runs up the screen and the earlier to its left."""
+    axes = SliceAxes.of(scan, plane)
+    across, leftward, upward = axes.order
+    return View(
+        axis=across,
+        rows=upward,
+        columns=leftward,
+        directions=(-axes.signs[2], -axes.signs[1]),
+        plane=axes.plane if scan.oriented else "",
+        sides=SIDES[axes.plane] if scan.oriented else "",
+    )
 
 
 def choose_slices(extents: Extents, axis: int, count: int) -> list[int]:

@@ -27,8 +27,8 @@ from medunet_monai.inference.stock_inferer import run_stock_inferer
 from medunet_monai.inference.trial import try_pipeline
 from medunet_monai.io.in_memory import open_image
 from medunet_monai.io.tensor import with_voxels
-from medunet_monai.measuring.extents import measure
-from medunet_monai.measuring.findings import Finding, check_labels
+from medunet_monai.measuring.findings import Finding
+from medunet_monai.measuring.measurement import measure_labels
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.transforms import SCAN, deferring_scaling
 from medunet_monai.scan import Scan
@@ -105,11 +105,11 @@ class Segmenter:
             scan, like_image = open_image(image, self.plan.channels)
             item = self.segment(self.prepare({"image": scan}), probabilities=probabilities)
             labels, levels = label_array(item), item.get("probabilities")
-            frames = [measure(frame, self.plan.classes) for frame in labels]
+            measured = measure_labels(scan, labels, self.plan, signals=item["confidence"])
             return Segmentation(
                 labels=like_image(labels),
-                volumes_ml={},
-                findings=check_labels(scan, frames, self.plan),
+                volumes_ml=measured.volumes_ml,
+                findings=measured.findings,
                 probabilities=None if levels is None else like_image(levels / np.float32(255)),
                 confidence=item["confidence"],
             )

@@ -1,14 +1,12 @@
-"""Where each class lies and where the body lies, measured without volume-sized temporaries."""
+"""Where each class lies, measured without volume-sized temporaries."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from medunet_monai.scan import Scan
+from medunet_monai.preprocessing.axes import Box, span
 
-SLAB_VOXELS = 2**19
-BODY_SAMPLES = 48  # per axis
-AIR_HU = -1000
+SLAB_VOXELS = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,40 +23,40 @@ class Extents:
         """The centroid, in voxels, of a class that is present."""
         return np.array([np.average(np.arange(s.shape[1]), weights=s[index]) for s in self.sections])
 
+    def box(self, index: int) -> Box:
+        """The smallest box around a class that is present."""
+        return tuple(span(areas[index]) for areas in self.sections)
 
-def measure(labels: np.ndarray, classes: int) -> Extents:
-    """One pass over (I, J, K) labels, a slab at a time in the order they lie in memory."""
-    order = sorted(range(3), key=lambda axis: (labels.shape[axis] == 1, -abs(labels.strides[axis])))
+
+def memory_order(volume: np.ndarray) -> list[int]:
+    """The axes of an (I, J, K) array from slowest to fastest. NumPy is several times quicker along that order."""
+    return sorted(range(3), key=lambda axis: (volume.shape[axis] > 1, -abs(volume.strides[axis])))
+
+
+def find_extents(labels: np.ndarray, classes: int) -> Extents:
+    """One pass over (I, J, K) labels. It counts runs of equal voxels, which are far fewer than the voxels."""
+    order = memory_order(labels)
     ordered = labels.transpose(order)
-    sections = [np.zeros((classes, length), np.int64) for length in ordered.shape]
-    step = max(1, SLAB_VOXELS // ordered[0].size)
-    for start in range(0, len(ordered), step):
-        slab = np.ascontiguousarray(ordered[start : start + step])
-        found = np.flatnonzero(slab != 0)
-        values = slab.ravel()[found].astype(np.int64)
-        totals = (sections[0][:, start : start + step], *sections[1:])
-        for total, positions in zip(totals, np.unravel_index(found, slab.shape), strict=True):
-            total += np.bincount(values * total.shape[1] + positions, minlength=total.size).reshape(total.shape)
+    depth, height, width = ordered.shape
+    planes, rows, column_steps = (np.zeros((classes, length), np.int64) for length in (depth, height, width + 1))
+    step = max(1, SLAB_VOXELS // (height * width))
+    for start in range(0, depth, step):
+        values, (plane, row, column), lengths = _runs(np.ascontiguousarray(ordered[start : start + step]))
+        np.add.at(planes, (values, start + plane), lengths)
+        np.add.at(rows, (values, row), lengths)
+        np.add.at(column_steps, (values, column), 1)
+        np.add.at(column_steps, (values, column + lengths), -1)
+    sections = (planes, rows, column_steps.cumsum(axis=1)[:, :-1])
     return Extents(tuple(sections[order.index(axis)] for axis in range(3)))
 
 
-@dataclass(frozen=True, eq=False)
-class Body:
-    """What is brighter than air, on a coarse grid."""
-
-    mask: np.ndarray
-    steps: np.ndarray  # voxels between two samples, per axis
-
-    def section_areas(self, axis: int) -> np.ndarray:
-        return np.moveaxis(self.mask, axis, 0).sum(axis=(1, 2))
-
-
-def find_body(scan: Scan) -> Body:
-    steps = -(-np.array(scan.voxels.shape[1:]) // BODY_SAMPLES)
-    sample = scan.voxels[0, :: steps[0], :: steps[1], :: steps[2]].astype(np.float64)
-    air = float(np.percentile(sample, 1))
-    if scan.modality == "CT":
-        air = max(air, AIR_HU)  # scanners pad the corners with values far below air
-    above = sample[sample > air]
-    bright = np.percentile(above, 95) if above.size else air
-    return Body(sample > air + 0.1 * (bright - air), steps)
+def _runs(slab: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray]:
+    """The class, first voxel and length of each foreground run along the last axis."""
+    flat = slab.ravel()
+    begins = np.empty(flat.size, bool)
+    np.not_equal(flat[1:], flat[:-1], out=begins[1:])
+    begins[:: slab.shape[2]] = True
+    starts = np.flatnonzero(begins)
+    values = flat[starts]
+    kept = values != 0
+    return values[kept], np.unravel_index(starts[kept], slab.shape), np.diff(starts, append=flat.size)[kept]

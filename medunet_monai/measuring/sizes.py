@@ -5,37 +5,36 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from medunet_monai.figures.views import main_view
-from medunet_monai.measuring.extents import Extents
-from medunet_monai.measuring.findings import is_volume
-from medunet_monai.plan import Plan
+from medunet_monai.plan import ACQUIRED
+from medunet_monai.preprocessing.axes import SliceAxes
 from medunet_monai.scan import Scan
 
 
-def column_names(plan: Plan) -> list[str]:
+def is_volume(scan: Scan) -> bool:
+    return scan.calibrated and min(scan.voxels.shape[1:]) > 1
+
+
+def column_names(class_names: Sequence[str]) -> list[str]:
     """The foreground classes' names; a name that several share gets its class index."""
-    uses = Counter(plan.class_names[1:])
-    return [f"{name} ({index})" if uses[name] > 1 else name for index, name in enumerate(plan.class_names[1:], 1)]
+    uses = Counter(class_names[1:])
+    return [f"{name} ({index})" if uses[name] > 1 else name for index, name in enumerate(class_names[1:], 1)]
 
 
-def class_sizes(scan: Scan, frames: Sequence[Extents], plan: Plan) -> tuple[str, list[dict[str, float]]]:
-    """The unit, and for each frame the size of each foreground class."""
-    unit, each = _voxel_size(scan, plan)
-    names = column_names(plan)
-    return unit, [
-        {name: _trimmed(count * each) for name, count in zip(names, extents.counts[1:].tolist(), strict=True)}
-        for extents in frames
-    ]
-
-
-def _voxel_size(scan: Scan, plan: Plan) -> tuple[str, float]:
+def voxel_size(scan: Scan) -> tuple[str, float]:
+    """The unit, and one voxel's size in it."""
     if not scan.calibrated:
         return "pixels", 1
     if is_volume(scan):
         return "mL", scan.voxel_ml
-    view = main_view(scan, plan)
-    return "mm2", float(np.linalg.norm(np.cross(scan.affine[:3, view.rows], scan.affine[:3, view.columns])))
+    _, rows, columns = SliceAxes.of(scan, ACQUIRED).order
+    return "mm2", float(np.linalg.norm(np.cross(scan.affine[:3, rows], scan.affine[:3, columns])))
 
 
-def _trimmed(size: float) -> float:
-    return size if isinstance(size, int) else float(f"{size:.7g}")
+def trimmed(number: float) -> float:
+    """Without the digits that only rounding errors fill."""
+    return number if isinstance(number, int) else float(f"{number:.7g}")
+
+
+def rounded(size: float) -> str:
+    """A size for a person to read: whole from 100 up, else three digits."""
+    return f"{size:,.0f}" if size >= 100 else f"{size:.3g}"

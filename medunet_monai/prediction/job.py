@@ -1,158 +1,212 @@
-"""A batch prediction's outputs: what is left to do, where each result goes, and the closing report."""
+"""One job: the scans under a path, into an output folder."""
 
-import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 
-from medunet_monai.errors import InputError, OutputError, import_extra
-from medunet_monai.io.discovery import find_sources
+from medunet_monai.errors import InputError, MedunetError, OutputError
+from medunet_monai.inference.memory import refusing_when_memory_ends
+from medunet_monai.io.identity import change_stamp, content_digest
+from medunet_monai.io.labels.grid import on_grid
+from medunet_monai.io.read import read_scan
 from medunet_monai.io.refusals import one_line
 from medunet_monai.plan import Plan
-from medunet_monai.prediction.batch_files import BatchFiles
-from medunet_monai.prediction.cases import CaseWriter
-from medunet_monai.prediction.naming import Names
-from medunet_monai.prediction.ownership import Ownership
-from medunet_monai.prediction.records import Stem, change_stamp, content_digest
-from medunet_monai.prediction.summary import Row
+from medunet_monai.prediction.folder import OutputFolder
+from medunet_monai.prediction.following import follow_correction
+from medunet_monai.prediction.inputs import Inputs
+from medunet_monai.prediction.method import Method
+from medunet_monai.prediction.options import JobOptions
+from medunet_monai.prediction.outcomes import Action, CaseOutcome, JobResult
+from medunet_monai.prediction.overview import Overview
+from medunet_monai.prediction.recognition import slice_checksums
+from medunet_monai.prediction.records import Refusal
+from medunet_monai.prediction.result import RECORD, Result
+from medunet_monai.prediction.saving import Draft, save_result
+from medunet_monai.prediction.tasks import Need, Task, plan_tasks, wanted_outputs
+from medunet_monai.preprocessing.suitability import check_scan
 from medunet_monai.scan import Scan, Source
 
-LISTED_SKIPS = 3
 
-
-@dataclass(frozen=True, kw_only=True)
-class BatchResult:
-    done: int  # cases segmented in this run, on any rank
-    already_done: int
-    failures: list[str]
-    skipped: list[str]
-    flagged: int  # cases with a finding
-    report: Path
-
-
-class BatchOutput:
-    """Finds the inputs and plans every name at construction. Every rank must be built before any of them saves."""
+class PredictionJob(AbstractContextManager):
+    """Locks the folder and plans every case at construction. `save` or `fail` each of `pending`, then `finish`."""
 
     def __init__(
         self,
-        *,
         input_path: str | Path,
-        output_dir: str | Path,
-        plan: Plan,
-        provenance: dict[str, Any],
-        dicom_seg: bool = False,
-        colour_table: bool = False,
-        probabilities: bool = False,
-        rank: int = 0,
-        world_size: int = 1,
+        folder: OutputFolder,
+        method: Method | Callable[[Inputs], Mapping[Source, Method]],
+        options: JobOptions,
+        *,
+        plan: Plan | None = None,
+        exclude: Callable[[Path], bool] = lambda _: False,
     ) -> None:
-        if dicom_seg:
-            import_extra("highdicom", extra="dicom-seg")
-        input_path, self._output_dir, ownership = Path(input_path), Path(output_dir), Ownership()
-        provenance = json.loads(json.dumps(provenance))  # as a record gives it back
-        self._writer = CaseWriter(plan=plan, provenance=provenance, dicom_seg=dicom_seg, probabilities=probabilities)
-        self._found = find_sources(input_path, exclude=ownership.is_output)
-        sources = self._found.sources
-        self._names = Names(
-            sources,
-            input_path=input_path,
-            output_dir=self._output_dir,
-            ownership=ownership,
-            suffixes=lambda source: self._writer.suffixes(source).values(),
-        )
-        if not sources:
-            self._discard_orphans()
-            raise InputError(self._why_no_scans(input_path))
-        _check_writable(self._output_dir)
-        self._files = BatchFiles(self._names, plan, provenance, colour_table=colour_table)
-
-        share = sources[rank::world_size]
-        # Rank 0 reports on every case, so it notes what it found of each.
-        self._before = {s: self._names.stems[s].record(finished_only=True) for s in (share if rank else sources)}
-        self._finished = {
-            source
-            for source, record in self._before.items()
-            if record and self._writer.is_finished(source, self._names.stems[source], record)
-        }
-        self.pending = [source for source in share if source not in self._finished]
-        self.failures: list[str] = []
-        self._stamps = {source: change_stamp(source) for source in self.pending}
-
-    def save(self, source: Source, scan: Scan, labels: np.ndarray, probabilities: np.ndarray | None = None) -> None:
-        """Write (frames, I, J, K) labels and (classes, I, J, K) uint8 probabilities: the whole case, or none of it."""
-        digest = content_digest(source)
-        for stem in self._names.earlier(source):
-            self._discard(stem, digest)
-        if change_stamp(source) != self._stamps.get(source):
-            digest = None  # the labels may come from what the file held before, so the next run redoes the case
-        self._writer.write(source, scan, labels, probabilities, names=self._names, input_sha256=digest)
-
-    def fail(self, source: Source, message: str) -> None:
-        """Note a refusal, and remove any earlier result that could be taken for this case's."""
-        line = one_line(message)
-        if not any(str(path) in message for path in (source.path, *source.files)):
-            line = one_line(f"{source.path}: {message}")
+        self.folder, self.options, self.plan = folder, options, plan
+        self.outcomes: dict[Source, CaseOutcome] = {}
+        open_folder = folder.survey if options.dry_run else folder.open
         try:
-            for stem in self._names.earlier(source):
-                self._discard(stem)
-        except OutputError as error:
-            line += f" {one_line(str(error))}"
-        self.failures.append(line)
+            # An existing folder first, as the inputs may lie in it. A new one only once there is something to write.
+            if exists := folder.path.is_dir():
+                open_folder()
+            self.inputs = Inputs(input_path, series=options.series, exclude=exclude)
+            methods = dict.fromkeys(self.inputs.sources, method) if isinstance(method, Method) else method(self.inputs)
+            if not exists:
+                open_folder()
+            self.tasks = plan_tasks(self.inputs, methods, folder, options, plan)
+        except BaseException:
+            folder.close()
+            raise
+        self.pending = [s for s, task in self.tasks.items() if task.need is Need.LABELS and not options.dry_run]
 
-    def _discard(self, stem: Stem, digest: str | None = None) -> None:
-        """A label map of another folder's scan makes way, since it would pass for this one's, but is not lost."""
-        if record := stem.record():
-            ours = record.input_folder_sha256 == self._names.root_sha256 or (digest and record.input_sha256 == digest)
-            stem.discard(keep_labels=not ours)
+    def __exit__(self, *_: object) -> None:
+        self.folder.close()
 
-    def finish(self, other_failures: Iterable[str] = ()) -> BatchResult:
-        """Write the table and the page from the records on disk. Call it on rank 0, once every rank has saved."""
-        self._discard_orphans()
-        relative = self._names.relative
-        refusals = [one_line(message) for _, message in self._found.refused]
-        failures = [*refusals, *self.failures, *other_failures]
-        skipped = [one_line(f"{relative(path)}: {reason}") for path, reason in self._found.skipped]
-        rows = {source: self._row(source) for source in self._found.sources}
-        refused = [Row(name=relative(path), input=relative(path)) for path, _ in self._found.refused]
-        already_done = sum(1 for source in self._finished if rows[source].record)
-        return BatchResult(
-            done=sum(1 for row in rows.values() if row.record) - already_done,
-            already_done=already_done,
-            failures=failures,
-            skipped=skipped,
-            flagged=sum(1 for row in rows.values() if row.severity),
-            report=self._files.write([*rows.values(), *refused], failures=failures, skipped=skipped),
+    def save(self, source: Source, draft: Draft) -> None:
+        """Write the whole result, or note why not. Any earlier one stays until then."""
+        task = self.tasks[source]
+
+        def write() -> tuple[Result, list[str]]:
+            about = self._about_input(task, draft.scan) | {
+                "provenance": task.method.provenance,
+                "plan_sha256": task.method.plan_sha256,
+                "licence": task.method.licence,
+                "origin": "given" if task.method.is_given else "predicted",
+                "label_values": draft.plan.label_values if self.options.label_values else (),
+            }
+            kind, images = self.inputs.image_kind(source), self._water_and_fat(task, draft.scan)
+            complete = replace(draft, image_kind=kind, water_and_fat=images)
+            kinds = wanted_outputs(self.options, task.earlier)
+            return save_result(complete, task.stem, about, kinds=kinds, earlier=task.earlier)
+
+        self._attempt(task, write)
+
+    def fail(self, source: Source, message: str, action: Action = "refused") -> None:
+        """Note why a case has no new result."""
+        task = self.tasks[source]
+        named = any(str(path) in message for path in (source.path, *source.files, task.stem.path()))
+        line = one_line(message if named else f"{source.path}{_which(source)}: {message}")
+        self.outcomes[source] = replace(task.outcome(), action=action, message=line)
+
+    def finish(self, *, report: bool = True) -> JobResult:
+        """Follow corrections, and write the table and the page for every result in the folder."""
+        for source, task in self.tasks.items():
+            if self.options.dry_run:
+                self._foresee(task)
+            elif task.need is Need.MEASURING:
+                self._attempt(task, lambda: self._follow(task))  # noqa: B023
+            elif task.need is Need.NOTHING:
+                self._attempt(task, lambda: self._renew_record(task))  # noqa: B023
+            elif source not in self.outcomes:
+                self.fail(source, "the run did not reach it. Run again.")
+        cases = [self.outcomes[source] for source in self.tasks]
+        cases += [CaseOutcome(name=self.inputs.case_of(p), action="refused", message=m) for p, m in self.inputs.refused]
+        skipped = [one_line(f"{self.inputs.relative(path)}: {reason}") for path, reason in self.inputs.skipped]
+        if self.options.dry_run:
+            return JobResult(cases=cases, skipped=skipped)
+
+        self.folder.check_in_place()
+        overview = Overview(self.folder, self.options, self.plan)
+        provenance = next((task.method.provenance for task in self.tasks.values()), None)
+        overview.note_run(provenance, self._refusals(), self.inputs.covers)
+        page = overview.write(skipped, self.inputs.source_of) if report else None
+        failures = list(dict.fromkeys([case.message for case in cases if case.failed] + overview.failures))
+        return JobResult(cases=cases, failures=failures, skipped=skipped, report=page, notices=overview.notices)
+
+    def _attempt(self, task: Task, write: Callable[[], tuple[Result, list[str]]]) -> None:
+        self.folder.check_in_place()
+        try:
+            with refusing_when_memory_ends():
+                result, set_aside = write()
+        except MedunetError as error:
+            self.folder.check_in_place()
+            self.fail(task.source, str(error), "not written" if isinstance(error, OutputError) else "refused")
+            return
+        kept = f"Kept beside it: {', '.join(set_aside)}." if set_aside else ""
+        self.outcomes[task.source] = replace(task.outcome(), result=result, message=f"{task.message} {kept}".strip())
+
+    def _follow(self, task: Task) -> tuple[Result, list[str]]:
+        assert task.earlier and task.correction
+        scan = read_scan(task.source)
+        return follow_correction(
+            task.earlier,
+            task.correction,
+            scan,
+            plan=self.plan,
+            about=self._about_input(task, scan),
+            kinds=wanted_outputs(self.options, task.earlier),
+            water_and_fat=self._water_and_fat(task, scan),
         )
 
-    def _row(self, source: Source) -> Row:
-        stem = self._names.stems[source]
-        record = stem.record(finished_only=True)
-        current = record and self._writer.made_alike(record)
-        if not current or (source not in self._finished and record == self._before.get(source)):
-            record = None
-        name = stem.path("").relative_to(self._output_dir).as_posix()
-        return Row(name=name, input=self._names.relative(source.path), record=record)
+    def _renew_record(self, task: Task) -> tuple[Result, list[str]]:
+        """A finished case's input may have moved, and --columns may name other tags."""
+        assert task.earlier
+        record = task.earlier.record.model_copy(update=self._about_input(task))
+        if record != task.earlier.record:
+            record.write(task.stem.path(RECORD))
+        return Result(task.stem, record), []
 
-    def _discard_orphans(self) -> None:
-        for path, _ in self._found.refused:
-            for stem in self._names.orphans(path):
-                self._discard(stem)
+    def _foresee(self, task: Task) -> None:
+        self.outcomes[task.source] = task.outcome()
+        try:
+            if task.need is Need.LABELS and self.plan and not task.method.is_given:
+                check_scan(read_scan(task.source), self.plan)
+        except InputError as error:
+            self.fail(task.source, str(error))
 
-    def _why_no_scans(self, input_path: Path) -> str:
-        if self._found.refused:
-            return "\n".join(one_line(message) for _, message in self._found.refused)
-        skips = "".join(f" {path.name} is {reason}." for path, reason in self._found.skipped[:LISTED_SKIPS])
-        advice = "Give NIfTI, DICOM, NRRD, MetaImage or pictures, other than this program's own outputs."
-        return one_line(f"{input_path}: holds no scans.{skips} {advice}")
+    def _about_input(self, task: Task, scan: Scan | None = None) -> dict[str, Any]:
+        source, inputs = task.source, self.inputs
+        about = {
+            "case": str(source.name),
+            "input_folder": inputs.root_name,
+            "input_folder_sha256": inputs.root_sha256,
+            "input_path": inputs.relative(source.path),
+            "input_file": inputs.relative(min(source.files)),
+            "input_sha256": task.digest or content_digest(source),
+            "series": source.series,
+            "tags": self._tags(source),
+        }
+        if scan is None:
+            return about
+        if change_stamp(source) != task.stamp:  # the labels may come from what the file held before
+            about["input_sha256"] = None
+        return about | {"slice_checksums": slice_checksums(scan)}
+
+    def _tags(self, source: Source) -> dict[str, str]:
+        if not self.options.columns or source.series is None:
+            return {}
+        from medunet_monai.io.dicom.facts import read_tags  # pydicom is slow to import
+
+        return read_tags(source, self.options.columns)
+
+    def _water_and_fat(self, task: Task, scan: Scan) -> tuple[np.ndarray, np.ndarray] | None:
+        """On the scan's grid. If one cannot be read, its own case says so, and a later run adds the fraction."""
+        with suppress(MedunetError):
+            if pair := task.water_and_fat:
+                images = (scan if source == task.source else read_scan(source) for source in pair)
+                water, fat = (on_grid(image.voxels[0], image, scan, task.source.path) for image in images)
+                return water, fat
+        return None
+
+    def _refusals(self) -> list[Refusal]:
+        inputs = self.inputs
+
+        def refusal(case: str, path: Path, reason: str, **facts: Any) -> Refusal:
+            place = {"input_folder_sha256": inputs.root_sha256, "input_path": inputs.relative(path)}
+            return Refusal(case=case, reason=reason, **place, **facts)
+
+        refusals = [refusal(inputs.case_of(path), path, message) for path, message in inputs.refused]
+        for source, outcome in self.outcomes.items():
+            if outcome.failed and self.tasks[source].need is not Need.MEASURING:  # that one keeps its row
+                tags = {}
+                with suppress(InputError):
+                    tags = self._tags(source)
+                refusals.append(refusal(outcome.name, source.path, outcome.message, series=source.series, tags=tags))
+        return refusals
 
 
-def _check_writable(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise OutputError(f"{folder}: cannot be the output folder ({error.strerror}). Choose another.") from error
+def _which(source: Source) -> str:
+    """A folder can hold several series."""
+    return f" ({source.name.name})" if source.series and source.name.name != source.path.name else ""

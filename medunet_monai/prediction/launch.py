@@ -1,10 +1,11 @@
 """Starting a prediction job from Python."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from medunet_monai.configs.opening import run_config
-from medunet_monai.prediction.job import BatchResult
+from medunet_monai.configs.opening import open_config, plain_errors, run_section
+from medunet_monai.prediction.outcomes import JobResult
 
 
 def predict(
@@ -14,7 +15,10 @@ def predict(
     *,
     trust: bool = False,
     **options: Any,
-) -> BatchResult | None:
+) -> JobResult | None:
     """Segment a file, a DICOM folder or a tree of either. Refusals are in the result, which only rank 0 gets."""
     options |= {"dataset_dir": Path(input_path), "output_dir": Path(output_dir)}
-    return run_config(bundle, "inference", trust=trust, options=options).get_parsed_content("writer").result
+    parser = open_config(bundle, "inference", trust=trust, options=options)
+    with plain_errors(), closing(parser.get_parsed_content("writer")) as writer:
+        run_section(parser, "run")
+    return writer.result

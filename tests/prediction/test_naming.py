@@ -1,9 +1,14 @@
 import json
 import random
+from pathlib import PurePosixPath
 
 import pytest
 
-from medunet_monai.prediction.ownership import folded
+from medunet_monai.prediction import naming
+from medunet_monai.prediction.folder import OutputFolder
+from medunet_monai.prediction.listing import Listing
+from medunet_monai.prediction.result import folded
+from medunet_monai.scan import Format, Source
 
 
 def inputs_by_output(site):
@@ -51,7 +56,7 @@ def test_an_input_named_like_an_output_is_kept_and_read(site):
     site.output = site.input
     site.add("scan.nii.gz")
     content = site.add("scan_seg.nii.gz", size=5).read_bytes()
-    assert (site.run().done, site.run(weights="b").done) == (2, 2)
+    assert (site.run().done, site.run(version="2").done) == (2, 2)
     assert (site.input / "scan_seg.nii.gz").read_bytes() == content
     assert inputs_by_output(site) == {"scan_2_record.json": "scan.nii.gz", "scan_seg_record.json": "scan_seg.nii.gz"}
 
@@ -62,20 +67,11 @@ def test_other_peoples_files_are_kept(site):
     theirs = ["SCAN_record.json", "batch.json", "labels_itksnap.txt", "report.html", "volumes.csv"]
     for name in theirs:
         (site.output / name).write_text("{}")
-    for weights in "ab":
-        assert site.run(weights=weights, colour_table=True).report.name == "report_2.html"
+    for _ in range(2):
+        assert site.run(colour_table=True).report.name == "report_2.html"
     assert all((site.output / name).read_text() == "{}" for name in theirs)
-    assert site.files("*_seg*") == ["scan_2_seg.nii.gz"]
+    assert site.files("*_seg*.nii.gz") == ["scan_2_seg.nii.gz"]
     assert not site.files("*_3*")
-
-
-def test_a_record_owns_only_files_of_its_own_case(site):
-    path = site.add("scan.nii")
-    site.run()
-    record = site.output / "scan_record.json"
-    record.write_text(record.read_text().replace("scan_preview.png", "../in/scan.nii"))
-    site.run(weights="b")
-    assert path.exists()
 
 
 def test_outputs_of_an_earlier_run_elsewhere_in_the_input_are_not_inputs(site):
@@ -92,29 +88,20 @@ def test_files_given_one_at_a_time_do_not_replace_each_other(site):
     assert site.run().already_done == 2
 
 
-def test_a_scan_saved_in_another_format_replaces_its_result(site):
-    old = site.add("scan.nii")
-    site.run()
-    old.unlink()
-    site.add_picture("scan.png")
-    site.run()
-    assert site.files("*_seg*") == ["scan_seg.png"]
-
-
 def test_a_series_keeps_its_name_when_another_joins_its_folder(site):
     site.add_series("exam", number=2)
     site.run()
-    site.add_series("exam", number=1)
+    site.add_series("exam", number=1, size=5)
     result = site.run()
     assert (result.done, result.already_done) == (1, 1)
-    assert site.files("*_seg*") == ["exam_seg.nii.gz", "exam_series1_seg.nii.gz"]
+    assert site.files("*_seg*.nii.gz") == ["exam_seg.nii.gz", "exam_series1_seg.nii.gz"]
 
 
 def test_two_exports_with_the_same_file_names_stay_apart(site):
-    for folder in ("first", "second"):
-        site.add_series(folder)
+    for seed, folder in enumerate(("first", "second")):
+        site.add_series(folder, seed=seed)
         site.run(input_path=site.input / folder)
-    assert site.files("*_seg*") == ["first_seg.nii.gz", "second_seg.nii.gz"]
+    assert site.files("*_seg*.nii.gz") == ["first_seg.nii.gz", "second_seg.nii.gz"]
 
 
 def test_the_longest_names_still_fit(site):
@@ -124,13 +111,14 @@ def test_the_longest_names_still_fit(site):
     assert site.run(probabilities=True).already_done == 2
 
 
-def test_a_namesake_from_another_folder_takes_the_name_and_loses_no_labels(site):
-    site.run(input_path=site.add("p1/mr/t2.nii.gz", size=3))
-    first = (site.output / "t2_seg.nii.gz").read_bytes()
-    site.run(input_path=site.add("p2/mr/t2.nii.gz", size=5))
-    assert (
-        (site.output / "t2_seg_earlier1.nii.gz").read_bytes() == first != (site.output / "t2_seg.nii.gz").read_bytes()
-    )
-    moved = (site.input / "p2").rename(site.input / "p3")
-    site.run(input_path=moved / "mr", weights="b")
-    assert site.files("*_seg*") == ["t2_seg.nii.gz", "t2_seg_earlier1.nii.gz"]
+def test_naming_many_namesakes_takes_linear_work(site, monkeypatch):
+    asked, is_free = [], Listing.is_free
+    monkeypatch.setattr(Listing, "is_free", lambda self, stem: asked.append(stem) or is_free(self, stem))
+    monkeypatch.setattr(naming, "folded", lambda name: asked.append(name) or folded(name))
+    sources = [
+        Source(path=site.input, files=(site.input / str(n),), format=Format.DICOM, name=PurePosixPath("series1"))
+        for n in range(1000)
+    ]
+    stems = naming.name_results(dict.fromkeys(sources, ""), sources, OutputFolder(site.output))
+    assert len(set(stems.values())) == 1000
+    assert len(asked) < 10_000

@@ -5,7 +5,6 @@ import pytest
 
 from medunet_monai.figures.preview import write_preview
 from medunet_monai.measuring import extents
-from medunet_monai.measuring.findings import check_labels
 from medunet_monai.scan import Scan
 
 
@@ -14,7 +13,7 @@ def test_sections_are_exact_in_any_memory_layout(monkeypatch, seed):
     monkeypatch.setattr(extents, "SLAB_VOXELS", 50)
     random = np.random.default_rng(seed)
     labels = random.integers(0, 300, random.integers(1, 9, 3), np.uint16).transpose(random.permutation(3))[::-1]
-    for axis, sections in enumerate(extents.measure(labels, 300).sections):
+    for axis, sections in enumerate(extents.find_extents(labels, 300).sections):
         expected = [np.bincount(plane.ravel(), minlength=300) for plane in np.moveaxis(labels, axis, 0)]
         assert np.array_equal(sections[1:], np.transpose(expected)[1:])
         assert not sections[0].any()
@@ -26,7 +25,6 @@ def test_a_large_scan_needs_less_memory_than_its_labels(abdomen_plan, tmp_path, 
     labels[100:200, 100:300, :100] = 1
     scan = Scan(voxels=labels[None], affine=np.eye(4))
     tracemalloc.start()
-    check_labels(scan, [extents.measure(labels, 5)], abdomen_plan)
     write_preview(scan, labels, abdomen_plan, tmp_path / "preview.png")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

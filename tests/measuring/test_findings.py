@@ -5,15 +5,14 @@ import pytest
 from nibabel.orientations import apply_orientation, inv_ornt_aff
 
 from medunet_monai.datasets.layouts import open_dataset
-from medunet_monai.measuring.extents import measure
-from medunet_monai.measuring.findings import check_labels
+from medunet_monai.measuring.measurement import measure_labels
 from medunet_monai.plan import Plan
 
 SWAPPED_KIDNEYS = np.array([0, 1, 3, 2, 4], np.uint8)
 
 
 def found(scan, labels, plan):
-    return [(f.kind, f.class_name) for f in check_labels(scan, [measure(labels, plan.classes)], plan)]
+    return [(f.kind, f.class_name) for f in measure_labels(scan, labels[None], plan).findings]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -41,7 +40,7 @@ def test_a_lone_organ_is_placed_by_the_body(abdomen, abdomen_plan):
 
 def test_half_a_body_has_no_midline(abdomen, abdomen_plan):
     scan = replace(abdomen.scan, voxels=abdomen.scan.voxels[:, :44])
-    assert found(scan, abdomen.labels[:44], replace(abdomen_plan, volumes_ml=())) == []
+    assert found(scan, abdomen.labels[:44], replace(abdomen_plan, volumes_ml=())) == [("cut", "liver")]
 
 
 def test_only_expected_organs_can_be_missing(abdomen, abdomen_plan):
@@ -75,10 +74,11 @@ def test_one_slice_is_not_expected_to_hold_whole_organs(abdomen, abdomen_plan):
 
 def test_frames_share_a_finding_and_the_gravest_comes_first(abdomen, abdomen_plan):
     no_spleen = abdomen.labels * (abdomen.labels != 4)
-    frames = [measure(labels, 5) for labels in (abdomen.labels, no_spleen, no_spleen, 0 * no_spleen)]
-    assert [finding.message for finding in check_labels(abdomen.scan, frames, abdomen_plan)] == [
-        "Frame 4: Nothing was segmented.",
+    frames = np.stack([abdomen.labels, no_spleen, no_spleen, 0 * no_spleen])
+    scan = replace(abdomen.scan, voxels=abdomen.scan.voxels.repeat(4, axis=0))
+    assert [finding.message for finding in measure_labels(scan, frames, abdomen_plan).findings] == [
         "Frame 2 and 1 more: spleen was not found.",
+        "Frame 4: None of the classes was found.",
     ]
 
 

@@ -6,9 +6,9 @@ from nibabel.orientations import apply_orientation, inv_ornt_aff
 from PIL import Image
 
 from medunet_monai.figures.preview import write_preview
-from medunet_monai.figures.views import choose_slices, main_view
+from medunet_monai.figures.views import choose_slices, own_view
 from medunet_monai.io.colours import class_colours
-from medunet_monai.measuring.extents import measure
+from medunet_monai.measuring.extents import find_extents
 from medunet_monai.plan import Plan
 from medunet_monai.scan import Scan
 
@@ -48,7 +48,7 @@ def test_slices_are_radiological_and_true_to_scale_however_stored(draw, seed, ac
 
 
 def test_sides_are_marked_only_when_known(draw, abdomen, abdomen_plan):
-    assert main_view(abdomen.scan, abdomen_plan).sides == "RLAP"
+    assert own_view(abdomen.scan).sides == "RLAP"
     marked, plain = (
         draw(replace(abdomen.scan, oriented=known), abdomen.labels, abdomen_plan) for known in (True, False)
     )
@@ -59,7 +59,7 @@ def test_sides_are_marked_only_when_known(draw, abdomen, abdomen_plan):
 
 def test_the_acquired_plane_is_across_the_coarsest_axis():
     scan = Scan(voxels=np.zeros((1, 4, 4, 4)), affine=np.diag([5.0, 1, 1, 1]))
-    assert main_view(scan, replace(PLAN, plane="acquired")).plane == "sagittal"
+    assert own_view(scan).plane == "sagittal"
 
 
 def test_a_picture_keeps_its_colours_and_its_way_up(draw):
@@ -74,7 +74,7 @@ def test_a_picture_keeps_its_colours_and_its_way_up(draw):
 def test_a_tiny_class_gets_a_slice():
     labels = np.zeros((30, 30, 40), np.uint8)
     labels[..., 5:25], labels[3, 3, 37] = 1, 2
-    chosen = choose_slices(measure(labels, 3), 2, 3)
+    chosen = choose_slices(find_extents(labels, 3), 2, 3)
     assert len(set(chosen)) == 3
     assert chosen[-1] == 37
 

@@ -1,0 +1,1 @@
+from tests.measuring.conftest import abdomen, abdomen_plan  # noqa: F401
