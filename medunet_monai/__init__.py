@@ -81,6 +81,7 @@ _API = {
     "load_image": "io.tensor",
     "segment": "api",
     "predict": "prediction.launch",
+    "measure": "prediction.given_labels",
     "train": "training.launch",
     "crossval": "training.cross_validation",
     "tune": "training.tuning",

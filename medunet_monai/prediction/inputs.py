@@ -32,7 +32,11 @@ class Inputs:
         self.root_name = self.root.resolve().name
         self.root_sha256 = hashlib.sha256(os.fsencode(self.root.resolve())).hexdigest()
         listing = cache(Listing)
-        found = find_sources(self.path, exclude=lambda file: exclude(file) or listing(file.parent).is_ours(file.name))
+
+        def is_no_scan(file: Path) -> bool:
+            return file.name.lower().endswith(".seg.nrrd") or exclude(file) or listing(file.parent).is_ours(file.name)
+
+        found = find_sources(self.path, exclude=is_no_scan)
         self.refused = [(path, one_line(message)) for path, message in found.refused]
         self.skipped = found.skipped
         if not found.sources and not found.refused:

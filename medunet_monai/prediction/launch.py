@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from medunet_monai.configs.opening import open_config, plain_errors, run_section
+from medunet_monai.configs.opening import literal_path, open_config, plain_errors, run_section
 from medunet_monai.prediction.outcomes import JobResult
 
 
@@ -17,7 +17,7 @@ def predict(
     **options: Any,
 ) -> JobResult | None:
     """Segment a file, a DICOM folder or a tree of either. Refusals are in the result, which only rank 0 gets."""
-    options |= {"dataset_dir": Path(input_path), "output_dir": Path(output_dir)}
+    options |= {"dataset_dir": literal_path(input_path), "output_dir": literal_path(output_dir)}
     parser = open_config(bundle, "inference", trust=trust, options=options)
     with plain_errors(), closing(parser.get_parsed_content("writer")) as writer:
         run_section(parser, "run")

@@ -1,6 +1,7 @@
 """Measures a scan's labels, and writes its result: label map, preview, optional files and record."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,16 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from medunet_monai.errors import MedunetError
 from medunet_monai.figures.preview import write_preview
+from medunet_monai.io.slicer import write_seg_nrrd
 from medunet_monai.io.write import label_suffix, probability_suffix, write_labels, write_probabilities
 from medunet_monai.measuring.confidence import Signals
 from medunet_monai.measuring.findings import Finding
 from medunet_monai.measuring.measurement import Measurement, measure_labels
+from medunet_monai.measuring.sizes import is_volume
 from medunet_monai.plan import Plan
 from medunet_monai.prediction import staging
 from medunet_monai.prediction.corrections import Correction
 from medunet_monai.prediction.records import Record
-from medunet_monai.prediction.result import DICOM_SEG, PREVIEW, RECORD, RTSTRUCT, Result, Stem, seal_of
+from medunet_monai.prediction.result import DICOM_SEG, PREVIEW, RECORD, RTSTRUCT, SEGMENTS, Result, Stem, seal_of
 from medunet_monai.scan import Scan
 
 _DICOM_KINDS = {"dicom_seg": ("DICOM SEG", DICOM_SEG), "rtstruct": ("RTSTRUCT", RTSTRUCT)}
@@ -104,7 +108,7 @@ def _writers(
     earlier: Result | None,
 ) -> tuple[Writers, list[str]]:
     """With notes on the wanted kinds that this case cannot have."""
-    scan, labels, corrected = draft.scan, draft.labels, draft.correction is not None
+    scan, labels, names, corrected = draft.scan, draft.labels, draft.plan.class_names, draft.correction is not None
     assert scan.source
     has_one_map = len(labels) == 1 and bool(measured.frames[0].extents.counts.any())
     writers: Writers = {
@@ -115,6 +119,8 @@ def _writers(
         ),
     }
     notes = []
+    if has_one_map and is_volume(scan):
+        writers["segments"] = SEGMENTS, lambda path: write_seg_nrrd(labels, scan, names, path)
     if (levels := draft.probabilities) is not None:
         writers["probabilities"] = probability_suffix(scan.source), lambda path: write_probabilities(levels, scan, path)
     for kind, (title, suffix) in _DICOM_KINDS.items():
@@ -136,6 +142,15 @@ def _stored(labels: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
 
 
 def _dicom_writer(kind: str, draft: Draft, findings: list[Finding], earlier: Result | None) -> Callable[[Path], object]:
-    from medunet_monai.io.dicom.seg import write_dicom_seg  # pydicom is slow to import
+    from medunet_monai.io.dicom.derived import Marks, ObjectUids  # pydicom is slow to import
+    from medunet_monai.io.dicom.rtstruct import write_rtstruct
+    from medunet_monai.io.dicom.seg import write_dicom_seg
 
-    return lambda path: write_dicom_seg(draft.labels, draft.scan, draft.plan.class_names, path)
+    replaces = []
+    if earlier and kind in earlier.files:
+        with suppress(MedunetError, OSError):
+            replaces.append(ObjectUids.of(earlier.files[kind]))
+    doubts = tuple(finding.message for finding in findings if finding.kind.is_doubt)
+    marks = Marks(doubts=doubts, corrected=draft.correction is not None, replaces=tuple(replaces))
+    write = write_dicom_seg if kind == "dicom_seg" else write_rtstruct
+    return lambda path: write(draft.labels, draft.scan, draft.plan.class_names, path, marks=marks)
