@@ -3,6 +3,7 @@
 import io
 import struct
 
+import imagecodecs
 import nibabel as nib
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from pydicom.encaps import encapsulate
 from scipy.spatial.transform import Rotation
 
 from medunet_monai.errors import InputError
+from medunet_monai.io import child_process
+from medunet_monai.io.discovery import find_sources
 from medunet_monai.io.read import read_scan
 
 FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -26,6 +29,7 @@ SYNTAXES = {
     "jpeg-lossless": uid.JPEGLosslessSV1,
     "jpeg-ls": uid.JPEGLSLossless,
     "jpeg-2000": uid.JPEG2000Lossless,
+    "htj2k": uid.HTJ2KLossless,
 }
 
 
@@ -48,6 +52,30 @@ def refused(path, reader=read_scan):
         reader(path)
     assert "\n" not in str(caught.value)
     return str(caught.value).replace(str(path.parent), "")  # pytest's folder is named after the test
+
+
+def assert_reads(source, data=None, affine=AXIAL):
+    scan = read_scan(source)
+    assert np.array_equal(scan.voxels[0], volume() if data is None else data)
+    assert np.allclose(scan.affine, affine, atol=1e-4)
+    return scan
+
+
+def cases(folder):
+    found = find_sources(folder)
+    assert not found.refused
+    return {str(source.name).removeprefix(folder.name): source for source in found.sources}
+
+
+def shifted(affine, *voxels):
+    moved = affine.astype(float)
+    moved[:3, 3] += affine[:3, :3] @ voxels
+    return moved
+
+
+def itk_affine(path, reader="NiftiImageIO"):
+    facts = child_process.describe(reader, path)
+    return FLIP @ nib.affines.from_matvec(np.array(facts["directions"]).T * facts["spacing"], facts["origin"])
 
 
 def write_nifti(path, data=None, affine=AXIAL, kind=nib.Nifti1Header, order="<", **fields):
@@ -172,10 +200,10 @@ def save(folder, datasets, name="{}.dcm", syntax=uid.ExplicitVRLittleEndian):
     for number, dataset in enumerate(datasets):
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        if syntax in (uid.RLELossless, uid.JPEGLSLossless):
+        if syntax == uid.RLELossless:
             dataset.compress(syntax, generate_instance_uid=False)
         elif syntax.is_compressed:
-            encode = _jpeg_2000 if syntax == uid.JPEG2000Lossless else _jpeg_lossless
+            encode = _ENCODERS[syntax]
             frames = dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
             dataset.add_new("PixelData", "OB", encapsulate([encode(frame) for frame in frames]))
         elif not syntax.is_little_endian:
@@ -208,3 +236,13 @@ def _jpeg_lossless(pixels):
     }
     head = b"".join(struct.pack(">BBH", 255, marker, len(body) + 2) + body for marker, body in segments.items())
     return b"\xff\xd8" + head + int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\x00") + b"\xff\xd9"
+
+
+_ENCODERS = {
+    uid.JPEGLosslessSV1: _jpeg_lossless,
+    uid.JPEGLSLossless: lambda pixels: imagecodecs.jpegls_encode(pixels.view(f"u{pixels.itemsize}")),
+    uid.JPEG2000Lossless: _jpeg_2000,
+    uid.HTJ2KLossless: lambda pixels: imagecodecs.htj2k_encode(pixels, reversible=True),
+    uid.JPEGBaseline8Bit: lambda pixels: imagecodecs.jpeg8_encode(pixels, level=100),
+    uid.JPEGExtended12Bit: lambda pixels: imagecodecs.jpeg8_encode(pixels, level=100, bitspersample=12),
+}

@@ -3,25 +3,28 @@ import shutil
 import numpy as np
 import pytest
 from pydicom import dcmwrite, uid
+from pydicom.encaps import encapsulate, generate_frames
 
+from medunet_monai.io import child_process
+from medunet_monai.io.dicom import headers
+from medunet_monai.io.dicom.pixels import check_whole
 from medunet_monai.io.discovery import find_sources
 from medunet_monai.io.read import read_scan
-from tests.io.files import AXIAL, SYNTAXES, enhanced, item, random_affine, refused, save, slices, volume
+from tests.io.files import (
+    AXIAL,
+    SYNTAXES,
+    assert_reads,
+    cases,
+    enhanced,
+    item,
+    random_affine,
+    refused,
+    save,
+    slices,
+    volume,
+)
 
 SAGITTAL = AXIAL[[2, 0, 1, 3]]
-
-
-def assert_reads(source, data=None, affine=AXIAL):
-    scan = read_scan(source)
-    assert np.array_equal(scan.voxels[0], volume() if data is None else data)
-    assert np.allclose(scan.affine, affine, atol=1e-4)
-    return scan
-
-
-def cases(folder):
-    found = find_sources(folder)
-    assert not found.refused
-    return {str(source.name).removeprefix(folder.name): source for source in found.sources}
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -40,11 +43,61 @@ def test_order_and_spacing_come_from_positions(tmp_path, seed):
 @pytest.mark.parametrize("syntax", SYNTAXES)
 @pytest.mark.parametrize("multi_frame", [False, True])
 def test_transfer_syntaxes(tmp_path, syntax, multi_frame):
-    if syntax == "jpeg-ls":
-        pytest.importorskip("jpeg_ls")
     data = volume((17, 15, 3)) * 3
     images = [enhanced(slices(data))] if multi_frame else slices(data)
     assert_reads(save(tmp_path, images, syntax=SYNTAXES[syntax]), data)
+
+
+@pytest.mark.parametrize(("syntax", "dtype"), [(uid.JPEGBaseline8Bit, "u1"), (uid.JPEGExtended12Bit, "u2")])
+def test_lossy_jpeg(tmp_path, syntax, dtype):
+    data = volume((17, 15, 2), dtype) * (2 if dtype == "u1" else 30)
+    scan = read_scan(save(tmp_path, slices(data, LossyImageCompression="01"), syntax=syntax))
+    assert np.abs(scan.voxels[0].astype(int) - data).max() <= 2 and "lossy" in scan.notes[0]
+
+
+@pytest.mark.parametrize("syntax", ["rle", "jpeg-lossless", "jpeg-ls", "htj2k"])
+def test_compressed_signed_values(tmp_path, syntax):
+    data = volume((17, 15, 2), np.int16) - 60
+    assert_reads(save(tmp_path, slices(data, BitsStored=12, HighBit=11), syntax=SYNTAXES[syntax]), data)
+
+
+def test_a_jpeg_stream_cut_short_inside_a_sound_file(tmp_path):
+    save(tmp_path, images := slices(), syntax=uid.JPEGLosslessSV1)
+    images[4].PixelData = encapsulate([next(generate_frames(images[4].PixelData))[:-20]])
+    images[4].save_as(tmp_path / "4.dcm")
+    assert "4.dcm: is truncated" in refused(tmp_path)
+
+
+@pytest.mark.parametrize(("intercept", "dtype"), [(-1024, np.int16), (32700, np.float32), (0.5, np.float32)])
+def test_whole_hounsfield_units_stay_16_bit(tmp_path, intercept, dtype):
+    folder = save(tmp_path, slices(Modality="CT", RescaleIntercept=intercept))
+    assert assert_reads(folder, volume() + float(intercept)).voxels.dtype == dtype
+
+
+def test_a_header_longer_than_the_first_read(tmp_path):
+    images = slices()
+    for image in images:
+        image.ReferencedImageSequence = [item(ImageComments="x" * 9000) for _ in range(5)]
+        image["ReferencedImageSequence"].is_undefined_length = True
+    assert_reads(save(tmp_path, images))
+
+
+def test_headers_are_parsed_once_unless_a_file_changes(tmp_path, monkeypatch):
+    source = find_sources(save(tmp_path, slices())).sources[0]
+    with monkeypatch.context() as patch:
+        patch.setattr(headers, "read_header", None)
+        patch.setattr(child_process, "decompress", None)
+        assert_reads(source)
+    save(tmp_path, slices(RescaleSlope=2))
+    assert_reads(source, volume() * 2)
+
+
+@pytest.mark.parametrize("syntax", ["explicit", "deflated", "jpeg-ls"])
+def test_check_whole(tmp_path, syntax):
+    path = save(tmp_path, slices(), syntax=SYNTAXES[syntax]) / "0.dcm"
+    check_whole(path)
+    path.write_bytes(path.read_bytes()[:-20])
+    assert "truncated" in refused(path, check_whole)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u4", "i4"])
@@ -217,7 +270,7 @@ def test_one_slice(tmp_path):
         ({"SamplesPerPixel": 3}, ["colour"]),
         ({"NumberOfFrames": 2}, ["position tags"]),
         ({"Rows": 65535, "Columns": 65535}, ["2.dcm", "limit"]),
-        ({"PixelData": bytes(200)}, ["2.dcm", "more pixel data"]),
+        ({"PixelData": volume((9, 6)).tobytes()}, ["2.dcm", "more pixel data"]),
     ],
 )
 def test_refusals_say_where(tmp_path, tags, words):

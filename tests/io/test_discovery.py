@@ -1,10 +1,14 @@
+import cProfile
 import os
+import pstats
+import sys
 from pathlib import Path
 
 import pytest
 
+from medunet_monai.io.atomic import write_text
 from medunet_monai.io.discovery import find_sources, image_stem, is_junk
-from tests.io.files import refused, save, slices
+from tests.io.files import assert_reads, refused, save, slices
 
 
 def touch(root, *names):
@@ -18,11 +22,11 @@ def names(found):
 
 
 def test_names_mirror_folders_and_junk_is_silent(tmp_path):
-    touch(tmp_path, "z.png", "a/b/scan.v2.NII.GZ", "a/pair.HDR", "a/pair.IMG", "a/x.nii", "a/x.nii.gz", "all.zip")
+    touch(tmp_path, "z.png", "a/b/scan.v2.NII.GZ", "a/pair.HDR", "a/pair.IMG", "a/x.nii", "a/x.nii.gz", "all.7z")
     touch(tmp_path, ".DS_Store", "a/._x.nii", "Thumbs.db", "__MACOSX/a/x.nii", ".partial-x_seg.nii.gz", ".git/a.png")
     found = find_sources(tmp_path)
     assert names(found) == ["a/b/scan.v2", "a/pair", "a/x", "a/x", "z"]
-    assert found.skipped == [(tmp_path / "all.zip", "an archive, to be unpacked first")] and not found.refused
+    assert found.skipped == [(tmp_path / "all.7z", "an archive, to be unpacked first")] and not found.refused
     assert names(find_sources(tmp_path / "a/b/scan.v2.NII.GZ")) == ["scan.v2"]
 
 
@@ -82,3 +86,34 @@ def test_missing_and_empty(tmp_path):
 def test_name_helpers():
     assert [image_stem(Path(name)) for name in ("a.b.NII.gz", "a.tiff", "a.json")] == ["a.b", "a", None]
     assert is_junk(Path("x/__MACOSX/a.png")) and is_junk(Path("x/._a.png")) and not is_junk(Path(".cache/a.png"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs paths of over 2,000 characters")
+def test_1100_nested_folders(tmp_path):
+    folders = [tmp_path.joinpath(*["d"] * depth) for depth in range(1, 1101)]
+    try:
+        write_text(folders[-1] / "note.txt", "hello")
+        save(folders[-1], slices())
+        (source,) = find_sources(tmp_path).sources
+        assert len(source.name.parts) == 1100
+        assert_reads(source)
+    finally:  # shutil.rmtree would overflow the stack
+        for file in folders[-1].iterdir():
+            file.unlink()
+        for folder in reversed(folders):
+            folder.rmdir()
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_work_grows_linearly_with_the_number_of_series(tmp_path, apart):
+    content = (save(tmp_path, slices(SeriesInstanceUID="1.77777")[:1]) / "0.dcm").read_bytes()
+    calls = {}
+    for count in (20, 200):
+        for index in range(count):
+            path = tmp_path / str(count) / (str(index) if apart else "") / f"{index}.dcm"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.replace(b"77777", b"%d" % (10000 + index)))
+        with cProfile.Profile() as profile:
+            assert len(find_sources(tmp_path / str(count)).sources) == count
+        calls[count] = pstats.Stats(profile).total_calls
+    assert calls[200] < 11 * calls[20]

@@ -52,6 +52,25 @@ def test_spaces_and_units(tmp_path):
     assert np.allclose(scan.affine[:3], AXIAL[:3] / 1000)
 
 
+@pytest.mark.parametrize(
+    ("unit", "size"), [("millimeters", 1), ("Centimetres", 10), ("meter", 1000), ("micrometers", 0.001), ("", 1)]
+)
+def test_units_spelled_out(tmp_path, unit, size):
+    scan = read_scan(write_nrrd(tmp_path / "a.nrrd", volume(), extra=f'space units: "{unit}" "{unit}" "{unit}"\n'))
+    assert scan.calibrated and np.allclose(scan.affine[:3], AXIAL[:3] * size)
+
+
+def test_an_unknown_unit_is_not_taken_for_millimetres(tmp_path):
+    scan = read_scan(write_nrrd(tmp_path / "a.nrrd", volume(), extra='space units: "px" "px" "px"\n'))
+    assert not scan.calibrated and "unknown unit" in scan.notes[0]
+
+
+@pytest.mark.parametrize("space", ["right anterior superior", "RightAnteriorSuperior"])
+def test_spaces_spelled_out(tmp_path, space):
+    scan = read_scan(write_nrrd(tmp_path / "a.nrrd", volume(), space=space))
+    assert scan.oriented and np.allclose(scan.affine, AXIAL)
+
+
 def test_no_space_swaps_sides(tmp_path):
     scan = read_scan(write_nrrd(tmp_path / "a.nrrd", volume(), np.diag([-1, 1, 1, 1]) @ AXIAL, space="LAS"))
     assert scan.oriented and np.allclose(scan.affine, AXIAL)

@@ -83,6 +83,7 @@ def test_pages_are_slices(tmp_path):
     assert "page 2" in refused(saved(tmp_path / "d.tif", first, save_all=True, append_images=[Image.new("L", (2, 2))]))
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_damaged_and_oversized_pictures(tmp_path):
     path = saved(tmp_path / "a.png", COLOUR)
     path.write_bytes(path.read_bytes()[:-60])

@@ -49,12 +49,12 @@ def test_series_match_their_reference(real_data, vendors, name):
 def test_the_rest_lie_at_their_positions_or_are_refused(vendors):
     sources, refusals = vendors
     rest = [read_scan(source) for name, source in sources.items() if name not in REFERENCES]
-    assert [scan.modality for scan in rest] == ["CT", "MR", "MR", "CT"]
+    assert [scan.modality for scan in rest] == ["CT", "CT", "CT", "MR", "MR", "CT"]
     for scan in rest:
         for index, file in enumerate(scan.source.files):
             position = np.multiply(read_dataset(file).ImagePositionPatient, [-1, -1, 1])
             assert np.allclose((scan.affine @ [0, 0, index, 1])[:3], position, atol=0.01)
-    assert sorted("mosaic" in message or -("uneven" in message) for _, message in refusals) == [-1] + [True] * 10
+    assert ["mosaic" in message for _, message in refusals] == [True] * 10
 
 
 def test_every_transfer_syntax_gives_the_same_pixels(real_data):
@@ -67,6 +67,7 @@ def test_every_transfer_syntax_gives_the_same_pixels(real_data):
 def test_chaos_t1_dual_is_two_cases(real_data, tmp_path):
     folder = next(real_data("chaos").rglob("T1DUAL")) / "DICOM_anon"
     assert [str(source.name) for source in find_sources(folder).sources] == ["InPhase", "OutPhase"]
+    assert [source.series.kind for source in find_sources(folder).sources] == ["in_phase", "opposed_phase"]
     for file in folder.rglob("*.dcm"):
         (tmp_path / f"{file.parent.name}{file.name}").write_bytes(file.read_bytes())
     phases = [{file.name[:2] for file in source.files} for source in find_sources(tmp_path).sources]

@@ -3,23 +3,18 @@ import gzip
 import nibabel as nib
 import numpy as np
 import pytest
+from isal import igzip
 from PIL import Image
 
 from medunet_monai.errors import OutputError
-from medunet_monai.io import child_process
 from medunet_monai.io.read import read_scan
 from medunet_monai.io.write import label_suffix, probability_suffix, write_labels, write_probabilities, write_scan
 from medunet_monai.scan import Scan
-from tests.io.files import AXIAL, FLIP, random_affine, save, slices, srows, volume, write_nifti
+from tests.io.files import AXIAL, itk_affine, random_affine, save, slices, srows, volume, write_nifti
 
 
 def labels_of(scan):
     return (scan.voxels % 5).astype(np.uint8)
-
-
-def itk_affine(path):
-    facts = child_process.describe("NiftiImageIO", path)
-    return FLIP @ nib.affines.from_matvec(np.array(facts["directions"]).T * facts["spacing"], facts["origin"])
 
 
 @pytest.mark.parametrize(
@@ -75,14 +70,6 @@ def test_nibabel_and_itk_place_other_formats_alike(tmp_path, seed):
     assert np.allclose(itk_affine(tmp_path / "a.nii.gz"), scan.affine, atol=2e-5, rtol=0)
 
 
-def test_a_shear_is_exact_in_nibabel_and_never_misplaced_by_itk(tmp_path):
-    scan = Scan(voxels=volume()[None], affine=AXIAL + np.eye(4, k=1) * [0, 0, 1, 0])
-    write_labels(labels_of(scan), scan, tmp_path / "a.nii.gz")
-    assert np.allclose(nib.load(tmp_path / "a.nii.gz").affine, scan.affine)
-    with pytest.raises(child_process.DecodeError, match="orthonormal"):
-        itk_affine(tmp_path / "a.nii.gz")
-
-
 @pytest.mark.parametrize(("stored", "written"), [((7, 6), 2), ((7, 6, 1), 3), ((7, 6, 5, 1), 3), ((7, 6, 5, 2), 4)])
 def test_shapes(tmp_path, stored, written):
     scan = read_scan(write_nifti(tmp_path / "a.nii", volume(stored)))
@@ -132,7 +119,24 @@ def test_failures_leave_no_file(tmp_path, monkeypatch):
     scan = Scan(voxels=volume()[None], affine=AXIAL)
     with pytest.raises(OutputError, match="shape"):
         write_labels(labels_of(scan)[:, 1:], scan, tmp_path / "a.nii.gz")
-    monkeypatch.setattr(gzip.GzipFile, "write", full_disk)
+    monkeypatch.setattr(igzip.IGzipFile, "write", full_disk)
     with pytest.raises(OutputError, match="No space"):
         write_labels(labels_of(scan), scan, tmp_path / "a.nii.gz")
     assert not list(tmp_path.iterdir())
+
+
+def test_declared_label_values(tmp_path):
+    scan = Scan(voxels=volume((1, 7, 6, 1)), affine=AXIAL)
+    labels = scan.voxels.astype(np.int32) * 1000
+    write_labels(labels, scan, tmp_path / "a.nii.gz")
+    assert np.array_equal(nib.load(tmp_path / "a.nii.gz").dataobj, labels[0])
+    with pytest.raises(OutputError, match="65,535"):
+        write_labels(labels, scan, tmp_path / "a.png")
+
+
+def test_a_rounded_quaternion_is_placed_as_itk_places_it(tmp_path):
+    source = write_nifti(tmp_path / "a.nii", sform_code=0, quatern_b=0, quatern_c=0.708, quatern_d=0.708)
+    scan = read_scan(source)
+    write_labels(labels_of(scan), scan, tmp_path / "b.nii.gz")
+    for affine in (scan.affine, nib.load(tmp_path / "b.nii.gz").affine, itk_affine(tmp_path / "b.nii.gz")):
+        assert np.allclose(affine, itk_affine(source), atol=1e-3)
