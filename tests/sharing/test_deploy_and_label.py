@@ -23,7 +23,6 @@ def test_a_deploy_application_segments_with_the_folder_and_with_torchscript(real
     script = REPOSITORY / "scripts/check_monai_deploy.py"
     done = python(script, real_data("chaos") / SERIES, "--torchscript", "model.ts", cwd=tmp_path)
     assert done.returncode == 0 and done.stdout.count("differ from segment()") == 2, done.stdout + done.stderr
-    print(done.stdout)
 
 
 @needs("monailabel")
