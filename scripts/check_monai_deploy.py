@@ -44,13 +44,15 @@ class SegmentSeries(Application):
 
     def compose(self) -> None:
         # A packaged application finds its TorchScript file through the context. A folder goes to the operator.
-        packaged = self.bundle.is_file()
+        packaged, context = self.bundle.is_file(), AppContext({"model": str(self.bundle)})
+        if not packaged:
+            context.models = None
         load = DICOMDataLoaderOperator(self, CountCondition(self, 1), input_folder=self.series, name="load")
         select = DICOMSeriesSelectorOperator(self, name="select")
         stack = DICOMSeriesToVolumeOperator(self, name="stack")
         infer = MonaiBundleInferenceOperator(
             self,
-            app_context=AppContext({"model": str(self.bundle)} if packaged else {}),
+            app_context=context,
             bundle_path=None if packaged else self.bundle,
             input_mapping=[IOMapping("image", Image, IOType.IN_MEMORY)],
             output_mapping=[IOMapping("pred", Image, IOType.IN_MEMORY)],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -136,7 +137,9 @@ def _check_affine_follows(step: Step, before: MetaTensor, after: MetaTensor) -> 
     old, new = (tensor.as_tensor()[:1].float().cpu().numpy() for tensor in (before, after))
     if source.matches(target):
         reordered = np.array_equal(np.sort(old, axis=None), np.sort(new, axis=None))
-        lost = not np.allclose(old, new, atol=1e-3 * np.ptp(old)) and (reordered or _is_spatial(step))
+        lost = not np.allclose(old, new, atol=1e-3 * np.ptp(old)) and (
+            reordered or _is_spatial(step) or _is_mirrored(old, new)
+        )
     else:
         shared = source.onto(target, np.ones_like(old)) > 0
         expected, found = source.onto(target, old)[shared], new.reshape(shared.shape)[shared]
@@ -144,3 +147,12 @@ def _check_affine_follows(step: Step, before: MetaTensor, after: MetaTensor) -> 
         lost = can_tell and np.corrcoef(expected, found)[0, 1] < _LEAST_CORRELATION
     if lost:
         raise PartError(f"{name_of(step)} moves voxels but not their affine, so labels would be misplaced. Remove it.")
+
+
+def _is_mirrored(old: np.ndarray, new: np.ndarray) -> bool:
+    """Whether `new` follows a mirror image of `old` closely, and better than `old` itself, whatever its scale."""
+    if not np.ptp(old) or not np.ptp(new):
+        return False
+    flips = [axes for count in range(old.ndim) for axes in combinations(range(1, old.ndim), count)]
+    as_it_was, *mirrored = (abs(np.corrcoef(np.flip(old, axes).ravel(), new.ravel())[0, 1]) for axes in flips)
+    return bool(max(mirrored) > max(_LEAST_CORRELATION, as_it_was + 0.01))

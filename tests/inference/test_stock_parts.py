@@ -163,7 +163,8 @@ def test_a_stock_inferer(bundle, after):
     ("parts", "words"),
     [
         ({"before": [LOAD, SCALE, step("Transposed", indices=[0, 2, 1, 3])]}, "Transposed moves voxels"),
-        ({"before": [LOAD, step("Lambdad", func="$lambda x: x.flip(1)"), SCALE]}, "Lambdad moves voxels"),
+        ({"before": [LOAD, step("Lambdad", func="$lambda x: x.roll(3, 1)"), SCALE]}, "Lambdad moves voxels"),
+        ({"before": [LOAD, step("Lambdad", func="$lambda x: x.flip(3) / 200")]}, "Lambdad moves voxels"),
         ({"before": [LOAD, step("Lambdad", func="$lambda x: x.log()")]}, "Lambdad gives NaN"),
         ({"before": [LOAD, step("RandFlipd")]}, "RandFlipd in preprocessing is random"),
         ({"before": [LOAD, step("CropForegroundd", source_key="label")]}, "CropForegroundd fails"),
@@ -178,7 +179,10 @@ def test_a_stock_inferer(bundle, after):
         ({"inferer": SLICES}, "SliceInferer does not orient"),
         ({"before": [LOAD, RAS], "inferer": SLICES}, "SliceInferer does not resample"),
         ({"before": [LOAD, RAS, PLANNED], "inferer": SLICES | {"spatial_dim": 0}}, "spatial_dim to 2"),
-        ({"inferer": {"_target_": "SlidingWindowInferer", "roi_size": [32, 32]}}, "SlidingWindowInferer hands a volume"),
+        (
+            {"inferer": {"_target_": "SlidingWindowInferer", "roi_size": [32, 32]}},
+            "SlidingWindowInferer hands a volume",
+        ),
         (
             {"before": [LOAD, RAS, PLANNED], "after": [post("FillHolesd")], "inferer": SLICES},
             "FillHolesd needs labels",

@@ -52,7 +52,7 @@ def run_script(model, scan, folder, monkeypatch):
     ("fields", "is_ct", "turned"),
     [
         ({"skip_air": True, "blend_mm": 8.0, "single_piece": (1,), "spacing": (3.0, 2.5)}, False, False),
-        (CT_TOO, True, False),
+        (CT_TOO | {"skip_air": True}, True, False),
         (CT_TOO | {"other_planes": ("coronal",)}, False, True),
         ({"plane": "acquired", "scaling": "zscore", "context_mm": (-12.0, 12.0), "spacing": (7.0, 7.0)}, False, True),
         ({"spacing": None, "longest_side": 64, "fill_holes": (1,)}, False, False),
@@ -84,8 +84,9 @@ def test_the_script_reproduces_a_real_scan_without_torch(real_data, tmp_path):
 
 def test_the_notes_state_the_plan():
     notes = describe_slices(greys_plan(**CT_TOO, other_planes=("coronal",), size_multiple=32))
-    assert "coronal slices the row index rises towards the patient's right, and the column index towards superior" in (
-        notes["orientation"]
+    assert (
+        "coronal slices the row index rises towards the patient's right, and the column index towards superior"
+        in (notes["orientation"])
     )
     assert "-200 to 300" in notes["scaling"] and "2 mm" in notes["size"] and "multiples of 32" in notes["size"]
     assert "preprocessing" not in notes
