@@ -1,5 +1,6 @@
 """Finds and reads what a person has changed in a result's labels."""
 
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,16 +26,19 @@ class Correction:
     notes: list[str]
 
 
-def changed_files(result: Result, *, trust_stamps: bool = False) -> list[Path]:
-    """The label files that are new or differ from what the record sealed, the latest first."""
+def changed_files(result: Result, listed: Container[str] | None = None) -> list[Path]:
+    """The label files that are new or differ from what the record sealed, the latest first.
+
+    With `listed`, the names in its folder, this is the quick look that suits thousands of results: it trusts stamps.
+    """
     changed = []
-    for path in result.stem.label_files():
+    for path in result.stem.label_files(listed):
         seal = result.record.seal(path.name)
         with suppress(OSError):  # one that cannot be read just now gets its turn in a later run
             if seal is None:
                 is_changed = path.name not in result.record.files
             else:
-                is_changed = not (trust_stamps and stamp_of(path) == seal.stamp) and seal_of(path).sha256 != seal.sha256
+                is_changed = not (listed and stamp_of(path) == seal.stamp) and seal_of(path).sha256 != seal.sha256
             if is_changed:
                 changed.append((path.stat().st_mtime_ns, path))
     return [path for _, path in sorted(changed, reverse=True)]

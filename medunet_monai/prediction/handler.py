@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -9,8 +10,10 @@ from ignite.engine import Engine, Events
 from tqdm import tqdm
 
 from medunet_monai.errors import InputError, MedunetError
+from medunet_monai.inference.memory import refusing_when_memory_ends
 from medunet_monai.inference.segmenter import Item
 from medunet_monai.plan import Plan
+from medunet_monai.prediction import page
 from medunet_monai.prediction.folder import OutputFolder
 from medunet_monai.prediction.job import PredictionJob
 from medunet_monai.prediction.method import Method
@@ -72,16 +75,18 @@ class OutputWriter:
         count, interval = len(self.job.pending), 0.2 if sys.stderr.isatty() else 15
         quiet = count < 2 or join_ranks()[0] > 0 or not logger.isEnabledFor(logging.INFO)
         self._bar = tqdm(total=count, desc="Segmenting", unit="scan", mininterval=interval, disable=quiet)
+        self._submit(page.template)
 
     def _hand_over(self, engine: Engine) -> None:
         item: Item = engine.state.output  # type: ignore[assignment]
         item.pop("image", None)  # the largest array, and of no more use
-        self._wait()
-        try:
-            self._writing = self._writer.submit(self._write, item)
-        except RuntimeError as error:  # under a memory cap, there may be no room for a thread's stack
-            raise InputError("There is too little memory to write the results. Allow more, and run again.") from error
+        self._submit(self._write, item)
         engine.state.batch = engine.state.output = None
+
+    def _submit(self, work: Callable[..., object], *arguments: Any) -> None:
+        self._wait()
+        with refusing_when_memory_ends():  # a thread needs room for its stack
+            self._writing = self._writer.submit(work, *arguments)
 
     def _wait(self) -> None:
         if self._writing:

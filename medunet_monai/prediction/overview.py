@@ -70,7 +70,7 @@ class Overview:
     def _row(self, result: Result, source_of: SourceFinder) -> Row:
         """A result whose scan was not among the inputs may have been corrected too."""
         name, problem = self._folder.name_of(result.stem.path()), ""
-        changed = changed_files(result, trust_stamps=True)
+        changed = changed_files(result, self._folder.listing(result.stem.folder).names)
         try:
             if changed and (path := corrected_file(result, changed)):
                 with refusing_when_memory_ends():

@@ -7,12 +7,11 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from medunet_monai.figures.drawing import palette
@@ -22,6 +21,9 @@ from medunet_monai.measuring.sizes import rounded
 from medunet_monai.prediction.records import Record, Refusal
 from medunet_monai.prediction.result import stamp_of
 from medunet_monai.prediction.table import Row
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 EMBEDDED_PREVIEWS = 300  # about 20 MB; later cases link to theirs
 TABLE_CLASSES = 8
@@ -67,15 +69,7 @@ def write_page(
     ordered = [*(row for study in studies for row in study.rows), *without_organs]
     embedded = {row.name for row in ordered[:EMBEDDED_PREVIEWS]}
     classes = {name: colour for row in reversed(ordered) for name, colour in _colours(row.record).items()}
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(rounded=rounded, colours=_colours, link=lambda name: "./" + quote(os.fsencode(name)))
-    parts = environment.get_template("page.html").generate(
+    parts = template().generate(
         studies=studies,
         without_organs=without_organs,
         numbers={row.name: number for number, row in enumerate(ordered, 1)},
@@ -98,6 +92,22 @@ def write_page(
     )
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", errors="replace") as file:
         file.writelines(parts)
+
+
+@cache
+def template() -> "Template":
+    """Takes a quarter of a second, which a caller may spend while it waits for the first scan."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(rounded=rounded, colours=_colours, link=lambda name: "./" + quote(os.fsencode(name)))
+    return environment.get_template("page.html")
 
 
 def _studies(rows: Sequence[Row]) -> list[Study]:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -62,9 +63,13 @@ class Stem:
     def path(self, suffix: str = "") -> Path:
         return self.folder / (self.name + suffix)
 
-    def label_files(self) -> list[Path]:
-        """Those that exist of the files that can hold this result's labels: ours, and corrections beside them."""
-        return list(filter(Path.is_file, map(self.path, _CORRECTIONS)))
+    def label_files(self, among: Container[str] | None = None) -> list[Path]:
+        """The files that hold this result's labels: ours, and corrections beside them.
+
+        `among`, the folder's names, spares asking the disk about each.
+        """
+        suffixes = (suffix for suffix in _CORRECTIONS if among is None or self.name + suffix in among)
+        return list(filter(Path.is_file, map(self.path, suffixes)))
 
 
 @dataclass(frozen=True)

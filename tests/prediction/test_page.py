@@ -1,4 +1,3 @@
-import csv
 import os
 import re
 from html.parser import HTMLParser
@@ -9,6 +8,7 @@ from medunet_monai.io.write import write_scan
 from medunet_monai.plan import Plan
 from medunet_monai.prediction import page
 from medunet_monai.scan import Scan
+from tests.prediction.sites import voxels
 
 
 class Page(HTMLParser):
@@ -25,26 +25,24 @@ class Page(HTMLParser):
         self.text += data
 
 
-def table(site):
-    with (site.output / "volumes.csv").open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def test_the_worst_cases_come_first_including_those_of_an_earlier_run(site):
+def test_studies_stay_together_with_doubts_above_cuts_and_other_body_parts_last(site):
     plan = Plan(class_names=("air", "organ"), volumes_ml=(None, (0.2, 0.9)))
     site.add("a.nii")
-    site.add("c.nii", size=1)
+    site.add_series("study/brain", 1, size=0)
+    site.add_series("study/good", 2, size=5)
     site.run(plan=plan)
-    site.add("b.nii", size=10)
-    site.add("d.nii", size=0)
+    site.add("cut.nii", size=12)
+    site.add_series("study/small", 3, size=1)
     result = site.run(plan=plan)
-    assert result.flagged == 3
-    assert re.findall(r"<h3>(\w)", result.report.read_text(encoding="utf-8")) == ["d", "c", "b", "a"]
-    assert [(row["case"], row["status"], row["organ"]) for row in table(site)] == [
-        ("a", "ok", "0.32"),
-        ("b", "check", "0.8"),
-        ("c", "check", "0.08"),
-        ("d", "check", "0.0"),
+    html = result.report.read_text(encoding="utf-8")
+    assert re.findall(r"<h4>(\S+)", html) == ["study/small", "study/good", "cut", "a", "study/brain"]
+    assert (result.flagged, re.findall(r"<h3>(\S+)", html)) == (1, ["study"])
+    assert site.table("case", "status", "organ status") == [
+        ("a", "ok", "whole"),
+        ("cut", "ok", "cut"),
+        ("study/brain", "no_organs", "absent"),
+        ("study/good", "ok", "whole"),
+        ("study/small", "check", "doubtful"),
     ]
 
 
@@ -60,12 +58,11 @@ def test_users_text_stays_text_and_nothing_is_fetched(site):
     assert all(text in parsed.text for text in (name, "<u>.txt", "<s>.mgz", "@<i>", "not a medical device"))
     assert parsed.tags.count("img") == 2
     assert all(address.startswith(("#", "data:image/jpeg")) for address in parsed.addresses)
-    assert (table(site)[0]["case"], table(site)[0]["'@<i>"]) == (f"'{name}", "0.32")
-    assert table(site)[-1]["status"] == "failed"
+    assert site.table("case", "status", "'@<i>")[:2] == [("<s>.mgz", "failed", ""), (f"'{name}", "ok", "0.24")]
 
 
 def test_past_its_size_the_page_links_to_previews(site, monkeypatch):
-    monkeypatch.setattr(page, "EMBEDDED_BYTES", 1)
+    monkeypatch.setattr(page, "EMBEDDED_PREVIEWS", 1)
     site.add("a.nii")
     site.add("b:#/c.nii")
     parsed = Page(site.run().report)
@@ -75,11 +72,11 @@ def test_past_its_size_the_page_links_to_previews(site, monkeypatch):
 
 def test_each_kind_of_input_gets_its_own_unit_and_each_frame_a_line(site):
     affine = np.diag([1.0, 2, 5, 1])
-    write_scan(Scan(voxels=site.voxels(4)[None, ..., 2:3], affine=affine, spatial_dims=2), site.input / "flat.nii")
-    write_scan(Scan(voxels=np.stack([site.voxels(1), site.voxels(2)]), affine=affine), site.input / "frames.nii")
+    write_scan(Scan(voxels=voxels(4)[None, ..., 2:3], affine=affine, spatial_dims=2), site.input / "flat.nii")
+    write_scan(Scan(voxels=np.stack([voxels(1), voxels(2)]), affine=affine), site.input / "frames.nii")
     site.add_picture("picture.png")
     site.run(plan=Plan(class_names=("air", "organ", "organ")))
-    assert [(row["case"], row["frame"], row["organ (1)"], row["unit"]) for row in table(site)] == [
+    assert [(row["case"], row["frame"], row["organ (1)"], row["unit"]) for row in site.table()] == [
         ("flat", "1", "32.0", "mm2"),
         ("frames", "1", "0.08", "mL"),
         ("frames", "2", "0.16", "mL"),
