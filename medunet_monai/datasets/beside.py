@@ -50,7 +50,8 @@ def open_beside(manifest: Manifest) -> LabelledSet | None:
     by_name = {(scan.path.parent, folded(stem_of(scan.path))): scan for scan in scans}
     for mask in masks:
         namesake = by_name.get((mask.path.parent, folded(_stem_without_role(mask) or "")))
-        for scan in [namesake] if namesake else _only(within[mask.path.parent]):
+        nameless = _stem_without_role(mask) is None or mask.path.name.lower().endswith(".seg.nrrd")
+        for scan in [namesake] if namesake else _only(within[mask.path.parent]) if nameless else ():
             labels[scan].append(LabelFile(mask.path))
     if not labels:
         return None

@@ -15,6 +15,7 @@ class CaseNames:
         self._indices: list[dict[str, list[str]]] = [defaultdict(list) for _ in range(3)]
         for case in cases:
             files = {PurePosixPath(case.name).name, PurePosixPath(case.patient).name, *map(stem_of, case.images[:1])}
+            files |= {name.removesuffix("_0000") for name in files}  # nnU-Net's mark of the first channel
             for index, names in zip(self._indices, ([case.name], [case.patient], files), strict=True):
                 for name in names:
                     index[folded(name)].append(case.name)

@@ -47,7 +47,7 @@ class Selection:
     def narrowed(self, choice: Choice, values: Mapping[int, int]) -> Self:
         """`choice` has items such as `liver`, `spleen=Milz`, `kidney=2+3` and `*`; `values` gives numbers' classes."""
         chosen: dict[str, tuple[str, list[list[int]]]] = {}
-        items = self._items(choice)
+        items = self.items(choice)
         for name, parts in items:
             if name != "*":
                 sources = [index for part in parts or [name] for index in self._find(part, values)]
@@ -82,7 +82,8 @@ class Selection:
     def _combined(self, sources: list[int]) -> list[_Way]:
         return [_Way().union(*parts) for parts in product(*(self.ways[index] for index in sources))]
 
-    def _items(self, choice: Choice) -> list[tuple[str, list[str]]]:
+    def items(self, choice: Choice) -> list[tuple[str, list[str]]]:
+        """Each item's name, and the parts after its `=`."""
         if isinstance(choice, Mapping):
             return [(name, [parts] if isinstance(parts, str) else list(parts)) for name, parts in choice.items()]
         texts = [str(text) for text in (choice if isinstance(choice, list | tuple) else [choice])]

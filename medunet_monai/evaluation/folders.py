@@ -3,27 +3,29 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from medunet_monai.datasets.declared import declared_names
+from medunet_monai.datasets.manifest import Manifest
 from medunet_monai.datasets.progress import progress
 from medunet_monai.datasets.records import Case, LabelledSet
-from medunet_monai.datasets.split import split
+from medunet_monai.datasets.selection import Choice
+from medunet_monai.datasets.split import split, test_cases
 from medunet_monai.datasets.survey import numbered_classes
 from medunet_monai.errors import DatasetError, InputError, MedunetError, OptionError
-from medunet_monai.evaluation.matching import anchor, label_files, match_predictions
-from medunet_monai.evaluation.predictions import place_prediction, read_prediction
+from medunet_monai.evaluation.class_matching import Renaming, places_by_name
+from medunet_monai.evaluation.matching import anchor, label_files, match_predictions, with_organ_folders
+from medunet_monai.evaluation.predictions import PredictionReader
 from medunet_monai.evaluation.references import open_reference
 from medunet_monai.evaluation.result import Evaluation
-from medunet_monai.evaluation.scoring import Score, score_case
-from medunet_monai.scan import Scan
-
-_Reader = Callable[[Path], tuple[np.ndarray, Scan]]
+from medunet_monai.evaluation.scoring import TOLERANCE, score_case
+from medunet_monai.io.labels.pieces import is_class, renumbered
 
 
 def evaluate(
@@ -35,23 +37,34 @@ def evaluate(
     folds: int = 5,
     modality: str | None = None,
     spacing: Sequence[float] | None = None,
+    classes: Choice | None = None,
+    prediction_classes: Choice | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Evaluation:
-    """Scores for every case of the reference, or of one fold's validation side.
+    """Scores for every case of the reference, for one fold's validation side, or with `fold="test"` for its test cases.
 
-    `spacing` gives pictures their size in mm: between rows, columns and, for a stack, slices.
+    `spacing` gives pictures their size in mm: between rows, columns and, for a stack, slices. `classes` selects,
+    renames and merges the reference's classes, `prediction_classes` names the predictions', and `tolerance` is that of
+    surface Dice.
     """
     predictions, reference = _existing(predictions), _existing(reference)
     affine = None if spacing is None else _affine(spacing)
+    if not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
+        raise OptionError(f"tolerance must be a distance in mm, from 0, not {tolerance!r}.")
     files = label_files(predictions) if predictions.is_dir() else [predictions]
     if not files:
         raise InputError(f"{predictions}: holds no label maps. Give the folder that `medunet predict` wrote.")
-    dataset = open_reference(reference, modality=modality)
-    cases = list(dataset.cases) if fold in (None, "all") else split(dataset, fold=fold, folds=folds)[1]
-    read = lru_cache(maxsize=1)(partial(read_prediction, reference=dataset))
+    renaming = _renaming(predictions, prediction_classes)
+    match = partial(match_predictions, files=files, predictions=predictions)
+    dataset = open_reference(reference, match, modality=modality, classes=classes)
+    if predictions.is_dir():
+        files = with_organ_folders(files, lambda organ: any(places_by_name(renaming.applied(["", organ]), dataset)))
+    matches = match(dataset.cases, files=files)
+    reader = PredictionReader(dataset, renaming, dict.fromkeys(path for paths in matches.values() for path in paths))
 
-    result = Evaluation()
-    matches = _matches(dataset, predictions, files)
-    _settle_rivals(matches, dataset, read, result)
+    result = Evaluation(tolerance=tolerance)
+    _settle_rivals(matches, dataset, reader, result)
+    cases = _expected(dataset, matches, fold, folds)
     if predictions.is_file():  # one file can answer for one image only
         cases = [case for case in cases if matches[case.name]] or cases
     for case in progress(cases, "Scoring"):
@@ -59,7 +72,7 @@ def evaluate(
             result.missing.append(case.name)
             continue
         try:
-            result.rows += _score(case, matches[case.name], dataset, read, affine)
+            _score(case, matches[case.name], reader, affine, result)
         except MedunetError as error:
             result.problems += [line for line in str(error).splitlines() if line not in result.problems]
     if output_dir is not None:
@@ -80,19 +93,29 @@ def _affine(spacing: Sequence[float]) -> np.ndarray:
     return np.diag([*sizes, 1.0, 1.0][:4])
 
 
-def _matches(dataset: LabelledSet, predictions: Path, files: list[Path]) -> dict[str, list[Path]]:
-    """A reference of one label needs no name to be matched with one file, or with one folder of slices."""
-    cases = dataset.cases
-    matches = match_predictions(cases, files, predictions if predictions.is_dir() else predictions.parent)
-    if len({case.label for case in cases}) == 1 and not any(matches.values()):
-        sliced = cases[0].label is not None and cases[0].label.is_dir()
-        if predictions.is_file() or sliced:
-            only = files[0] if len(files) == 1 else predictions
-            matches |= {case.name: [only] for case in cases if anchor(case) == anchor(cases[0])}
-    return matches
+def _renaming(predictions: Path, stated: Choice | None) -> Renaming:
+    """nnU-Net leaves its dataset.json among its predictions."""
+    renaming = Renaming.parse(stated)
+    names = list(declared_names(Manifest.load(predictions)).items())[1:] if predictions.is_dir() else []
+    return replace(renaming, declared={value: name for value, name in names if is_class(name)})
 
 
-def _settle_rivals(matches: dict[str, list[Path]], dataset: LabelledSet, read: _Reader, result: Evaluation) -> None:
+def _expected(dataset: LabelledSet, matches: dict[str, list[Path]], fold: int | str | None, folds: int) -> list[Case]:
+    """Without a fold, the test cases and the others are each expected only if one of them has a prediction."""
+    if fold is None:
+        predicted = {case.test for case in dataset.cases if matches[case.name]} or {True, False}
+        return [case for case in dataset.cases if case.test in predicted]
+    if fold == "all":
+        return list(dataset.cases)
+    validation = [] if fold == "test" else split(dataset, fold=fold, folds=folds)[1]
+    if not (cases := validation or test_cases(dataset)):
+        raise OptionError("This set has no test cases. Leave out the fold, or put them in test/.")
+    return cases
+
+
+def _settle_rivals(
+    matches: dict[str, list[Path]], dataset: LabelledSet, reader: PredictionReader, result: Evaluation
+) -> None:
     """Where a file's name fits several images, it goes to the only one on whose grid it lies."""
     claims = defaultdict(list)
     for case in dataset.cases:
@@ -101,7 +124,7 @@ def _settle_rivals(matches: dict[str, list[Path]], dataset: LabelledSet, read: _
     for path, rivals in claims.items():
         if len({anchor(case) for case in rivals}) == 1:
             continue
-        fitting = list(islice((case for case in rivals if _fits(case, path, read)), 2))
+        fitting = list(islice((case for case in rivals if _fits(case, path, reader)), 2))
         for case in rivals:
             if fitting != [case]:
                 matches[case.name].remove(path)
@@ -111,28 +134,30 @@ def _settle_rivals(matches: dict[str, list[Path]], dataset: LabelledSet, read: _
             )
 
 
-def _fits(case: Case, path: Path, read: _Reader) -> bool:
+def _fits(case: Case, path: Path, reader: PredictionReader) -> bool:
     try:
-        place_prediction(*read(path), case.read().scan, path, case.page)
+        reader.read(path, case.read().scan, case.page)
     except MedunetError:
         return False
     return True
 
 
 def _score(
-    case: Case, paths: list[Path], dataset: LabelledSet, read: _Reader, affine: np.ndarray | None
-) -> list[Score]:
+    case: Case, paths: list[Path], reader: PredictionReader, affine: np.ndarray | None, result: Evaluation
+) -> None:
     if len(paths) > 1:
         raise DatasetError(f"{paths[0]} and {paths[1]}: both are predictions for {case.name}. Keep one.")
-    truth = case.read()
-    labels, mask = read(paths[0])
-    if case.page is not None and labels.shape[2] != len(dataset.cases):
-        raise DatasetError(
-            f"{paths[0]}: has {labels.shape[2]} pages, not {len(dataset.cases)}. Predict the whole stack."
-        )
-    predicted = place_prediction(labels, mask, truth.scan, paths[0], case.page)
+    truth, class_names = case.read(), reader.reference.class_names
+    predicted = reader.read(paths[0], truth.scan, case.page)
     if affine is not None and not truth.scan.calibrated:
         truth = replace(truth, scan=replace(truth.scan, affine=affine, calibrated=True))
+    if predicted.unpredicted:
+        places = [0 if index in predicted.unpredicted else index for index in range(len(class_names))]
+        unknown = truth.unknown_classes | predicted.unpredicted
+        truth = replace(truth, labels=renumbered(truth.labels, places), unknown_classes=unknown)
     # Label files on their own declare no classes, so one that only the prediction holds is a false positive.
-    names = dataset.class_names + numbered_classes(int(predicted.max()) + 1)[len(dataset.class_names) :]
-    return score_case(predicted, truth, names, case=case)
+    class_names += numbered_classes(int(predicted.labels.max()) + 1)[len(class_names) :]
+    result.rows += score_case(predicted.labels, truth, class_names, case=case, tolerance=result.tolerance)
+    notes = [*predicted.notes, *(f"{case.name}: {note}" for note in truth.notes)]
+    notes += ["Some references are model-labelled."] * case.model_labelled
+    result.notes += [note for note in notes if note not in result.notes]

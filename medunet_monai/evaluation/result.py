@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from medunet_monai.evaluation.scoring import Score, write_scores
+from medunet_monai.evaluation.scoring import TOLERANCE, Score, write_scores
 from medunet_monai.evaluation.summary import (
     CASE_MEASURES,
     CLASS_MEASURES,
@@ -17,12 +17,16 @@ from medunet_monai.evaluation.summary import (
 from medunet_monai.io.atomic import write_text
 from medunet_monai.tables import csv_text, markdown_table, markdown_text
 
+_MOST_NOTES = 8
+
 
 @dataclass
 class Evaluation:
     rows: list[Score] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # names of the cases that have no prediction
     problems: list[str] = field(default_factory=list)  # a line for each file that could not be scored
+    notes: list[str] = field(default_factory=list)  # how the classes were matched, and what was unusual
+    tolerance: float = TOLERANCE  # of surface Dice
 
     @property
     def complete(self) -> bool:
@@ -36,7 +40,13 @@ class Evaluation:
         if not self.rows:
             return notes[0] + "\n"
         whole = (f"{TITLES[name]} {finite_mean(case_means(self.rows, name).values()):.4f}." for name in CASE_MEASURES)
-        notes += [" ".join(whole), f"Distances are in {distance_unit(self.rows)}."]
+        notes += [
+            " ".join(whole),
+            f"Distances are in {distance_unit(self.rows)}, and surface Dice allows {self.tolerance:g}.",
+        ]
+        notes += map(markdown_text, self.notes[:_MOST_NOTES])
+        if self.notes[_MOST_NOTES:]:
+            notes.append(f"There are {len(self.notes) - _MOST_NOTES} more such notes.")
         if count := unmatched(self.rows):
             notes.append(f"A class is in only one of the two maps {count} time(s): the mean distances omit those.")
         lines = summarise(self.rows)

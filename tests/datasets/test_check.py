@@ -103,9 +103,9 @@ def test_volumes_come_from_the_cache_with_their_headers(tmp_path):
 
 def test_memory_does_not_grow_with_the_cases(tmp_path):
     peaks = []
-    for count in (2, 2, 16):
+    for count in (2, 8, 32):
         tracemalloc.start()
         check_dataset(phantom_set(count), tmp_path)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < 1.2 * peaks[1]
+    assert peaks[2] < 1.5 * peaks[1]

@@ -57,8 +57,7 @@ def test_drive(tmp_path, test_labels):
     write.drive(tmp_path / "DRIVE", test_labels)
     dataset = open_dataset(tmp_path)
     assert dataset.title == "DRIVE"
-    assert any(case.test for case in dataset.cases) == test_labels
-    assert names(case for case in dataset.cases if case.held_out) == ["01_test"] * test_labels
+    assert names(case for case in dataset.cases if case.test) == ["01_test"] * test_labels
     for labelled in (case.read() for case in dataset.cases):
         assert np.array_equal(labelled.labels[..., 0], write.blocks())
         assert labelled.field_of_view.sum() == 12 * 8
@@ -73,7 +72,7 @@ def test_chase_keeps_both_eyes_together_and_takes_the_first_observer(tmp_path):
 
 
 def test_isic_ignores_superpixels_and_splits_as_published(tmp_path):
-    for part, name in (("Training", "ISIC_01"), ("Test_v2", "ISIC_02")):
+    for part, name in (("Training", "ISIC_01"), ("Validation", "ISIC_02"), ("Test_v2", "ISIC_03")):
         write.picture(tmp_path / f"ISIC-2017_{part}_Data/ISIC-2017_{part}_Data/{name}.jpg", write.noise((12, 16, 3)))
         write.picture(tmp_path / f"ISIC-2017_{part}_Data/{name}_superpixels.png", write.noise())
         write.picture(tmp_path / f"ISIC-2017_{part}_Part1_GroundTruth/{name}_segmentation.png", write.blocks() * 255)

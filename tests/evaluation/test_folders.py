@@ -21,7 +21,7 @@ def predict(inputs, outputs, segment):
         scan = read_scan(source)
         write_labels(segment(scan).astype(np.uint8), scan, outputs / f"{source.name}{label_suffix(source)}")
         write.picture(outputs / f"{source.name}_preview.png", write.noise())
-        for sidecar in ("_record.json", "_seg.dcm", "_prob.nii.gz"):
+        for sidecar in ("_seg.dcm", "_prob.nii.gz"):
             (outputs / f"{source.name}{sidecar}").write_text("{}")
     return outputs
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from medunet_monai.errors import InputError
 from medunet_monai.io.labels.values import is_picture
+from medunet_monai.io.tilt import across_tilt
 from medunet_monai.scan import Format, Scan
 
 TOLERANCE = 0.1  # of a voxel, at the grid's corners: room for rounded headers, and too little to move a label
@@ -15,6 +16,8 @@ TOLERANCE = 0.1  # of a voxel, at the grid's corners: room for rounded headers, 
 def on_grid(array: np.ndarray, own: Scan, target: Scan, path: Path) -> np.ndarray:
     """`array`, whose last three axes lie on `own`'s grid, in `target`'s axis order. Nothing is ever resampled."""
     shape = target.voxels.shape[1:]
+    if (moved := across_tilt(array, own.affine, target.affine, shape)) is not None:
+        return moved
     if is_picture(own) != is_picture(target):
         array = _across_formats(array, target if is_picture(own) else own, path)
     elif not is_picture(own):

@@ -72,6 +72,8 @@ def label_files(path: Path) -> list[LabelFile]:
     """The file itself, or those in a folder, each with the organ that it is named after."""
     if not path.is_dir():
         return [LabelFile(path)]
+    if (inner := path / "segmentations").is_dir():
+        return label_files(inner)
     with refusing(path, "a folder"):
         files = sorted(file for file in path.iterdir() if not is_junk(Path(file.name)) and file.is_file())
     found = [LabelFile(file, organ_in(image_stem(file) or file.name)) for file in files if may_be_label(file)]
