@@ -1,18 +1,21 @@
 """3D clean-up of a label map. It removes strays and fills enclosed holes, and so never adds an organ."""
 
 from collections.abc import Hashable, Mapping
-from itertools import compress
 from typing import Any
 
 import numpy as np
+import torch
 from monai.config import KeysCollection
+from monai.data import MetaTensor
+from monai.data.utils import affine_to_spacing, to_affine_nd
 from monai.transforms import MapTransform
 from scipy import ndimage
 
+from medunet_monai.inference.organ_group import in_organ_group
+from medunet_monai.inference.pieces import Pieces
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.axes import Box, bounding_box
 
-_TOUCHING = np.ones((3, 3, 3), dtype=bool)
 _RIVAL = 0.5  # of the largest piece: size cannot tell which of two such pieces is the organ, so both stay
 _SMALLEST_CUT_PIECE = 0.01  # of the largest piece
 _EDGE_SLACK = 1  # voxels, along axes long enough to have been resampled
@@ -20,43 +23,73 @@ _EDGE_SLACK = 1  # voxels, along axes long enough to have been resampled
 
 def pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Connected pieces numbered from 1, and the size of each."""
-    numbered, _ = ndimage.label(mask, _TOUCHING)
+    numbered, _ = ndimage.label(mask, np.ones((3, 3, 3), dtype=bool))
     return numbered, np.bincount(numbered[mask])[1:]
 
 
-def _faces(box: Box, offset: Box, scanned: Box) -> set[tuple[int, int]]:
-    """The sides of the scanned region that a piece reaches."""
-    reached = set()
-    for axis, (part, shift, whole) in enumerate(zip(box, offset, scanned, strict=True)):
-        length = whole.stop - whole.start
-        gaps = (part.start + shift.start - whole.start, whole.stop - part.stop - shift.start)
-        reached |= {(axis, side) for side, gap in enumerate(gaps) if length > 1 and gap <= _EDGE_SLACK * (length > 64)}
-    return reached
+def _faces(found: Pieces, offset: Box, scanned: Box) -> np.ndarray:
+    """For each piece, which of the six sides of the scanned region it reaches."""
+    shift = np.array([part.start for part in offset])
+    start, stop = np.array([(part.start, part.stop) for part in scanned]).T
+    gaps = np.hstack([found.starts + shift - start, stop - found.stops - shift])
+    lengths = np.tile(stop - start, 2)
+    return (lengths > 1) & (gaps <= _EDGE_SLACK * (lengths > 64))
 
 
-def clean_up(labels: np.ndarray, plan: Plan, scanned: Box) -> None:
-    """In place. A piece that reaches the same side of the scan as the largest stays: they may join beyond it."""
+def _main_pieces(sizes: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """Of one class. A piece that reaches the same side of the scan as the largest stays: they may join beyond it."""
+    largest = sizes >= _RIVAL * sizes.max()
+    cut_off = (faces & faces[largest].any(0)).any(1)
+    return largest | (cut_off & (sizes >= _SMALLEST_CUT_PIECE * sizes.max()))
+
+
+def _fill_holes(labels: np.ndarray, classes: tuple[int, ...], flat_axes: tuple[int, ...]) -> None:
     for index, box in enumerate(ndimage.find_objects(labels), start=1):
-        if box is None:
-            continue
-        region = labels[box]
-        if index in plan.single_piece:
-            numbered, sizes = pieces(region == index)
-            if len(sizes) > 1:
-                faces = [_faces(piece, box, scanned) for piece in ndimage.find_objects(numbered)]
-                largest = sizes >= _RIVAL * sizes.max()
-                cut_faces = set().union(*compress(faces, largest))
-                cut_off = np.array([bool(reached & cut_faces) for reached in faces])
-                kept = largest | (cut_off & (sizes >= _SMALLEST_CUT_PIECE * sizes.max()))
-                region[np.array([False, *~kept])[numbered]] = 0
-        if index in plan.fill_holes:
-            flat = tuple(axis for axis, size in enumerate(labels.shape) if size == 1)
-            filled = ndimage.binary_fill_holes((region == index).squeeze(flat)).reshape(region.shape)
+        if box is not None and index in classes:
+            region = labels[box]
+            filled = ndimage.binary_fill_holes((region == index).squeeze(flat_axes)).reshape(region.shape)
             region[filled & (region == 0)] = index
 
 
+def clean_up(
+    labels: np.ndarray,
+    plan: Plan,
+    scanned: Box,
+    spacing: np.ndarray | None = None,
+    sureness: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """A cleaned copy, and the share of each class that it keeps (NaN if the class was not there).
+
+    `spacing`, in mm, lets the organs be judged as a group. `sureness` is each class's soft Dice.
+    """
+    shares = np.full(plan.classes, np.nan)
+    result = np.zeros(labels.shape, labels.dtype)  # pages that are never written take no memory
+    if (box := bounding_box(labels)) is None:
+        return result, shares
+    region = result[box]
+    region[...] = labels[box]
+    if plan.single_piece:
+        found = Pieces(region)
+        faces, kept = _faces(found, box, scanned), np.ones(len(found.sizes), bool)
+        if spacing is not None and plan.solid_organs_only:
+            extent_mm = np.array([part.stop - part.start for part in scanned]) * spacing
+            kept = in_organ_group(found, plan, spacing, extent_mm, faces.any(1), sureness)
+        for index in plan.single_piece:
+            if len(own := np.flatnonzero(kept & (found.classes == index))) > 1:
+                kept[own] = _main_pieces(found.sizes[own], faces[own])
+        found.erase(~kept, region)
+        before, after = (np.bincount(found.classes, found.sizes * part, plan.classes) for part in (1, kept))
+        shares = (after / np.where(before, before, np.nan))[: plan.classes]
+    if plan.fill_holes:
+        _fill_holes(region, plan.fill_holes, tuple(axis for axis, size in enumerate(labels.shape) if size == 1))
+    return result, shares
+
+
 class CleanUpd(MapTransform):
-    """Applies the plan's clean-up. The image under `image_key` shows where the scan ends and its padding starts."""
+    """Applies the plan's clean-up. The image under `image_key` shows where the scan ends and its padding starts.
+
+    The share of each class that it keeps joins the inferer's measures under "confidence".
+    """
 
     def __init__(self, keys: KeysCollection, plan: Plan, image_key: str = "image") -> None:
         super().__init__(keys)
@@ -64,15 +97,32 @@ class CleanUpd(MapTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result = dict(data)
-        if not self.plan.single_piece and not self.plan.fill_holes:
-            return result
-        for key in self.key_iterator(result):
-            result[key] = result[key].cpu().clone()
-            frames = [np.atleast_3d(frame) for frame in result[key].numpy()]
+        if self.plan.single_piece or self.plan.fill_holes:
             image = np.atleast_3d(data[self.image_key][0].cpu().numpy()) if self.image_key in data else None
-            for frame in frames:
-                # SciPy is several times faster along memory order.
-                order = np.argsort(frame.strides)[::-1]
-                scanned = None if image is None else bounding_box(image.transpose(order))
-                clean_up(frame.transpose(order), self.plan, scanned or tuple(slice(0, frame.shape[a]) for a in order))
+            for key in self.key_iterator(result):
+                confidence = data.get("confidence") or {}
+                result[key], kept = self._cleaned(result[key], image, confidence.get("soft_dice"))
+                if confidence:
+                    result["confidence"] = confidence | {"kept": kept}
         return result
+
+    def _cleaned(
+        self, labels: torch.Tensor, image: np.ndarray | None, sureness: np.ndarray | None
+    ) -> tuple[torch.Tensor, np.ndarray]:
+        spacing, frames, kept = None, [], np.empty((len(labels), self.plan.classes))
+        if isinstance(labels, MetaTensor) and self.plan.spacing:
+            spacing = affine_to_spacing(to_affine_nd(3, labels.affine.numpy()))
+        for number, stored in enumerate(labels.cpu().numpy()):
+            order = np.argsort(np.atleast_3d(stored).strides)[::-1]  # every pass is faster along memory order
+            frame = np.atleast_3d(stored).transpose(order)
+            scanned = None if image is None else bounding_box(image.transpose(order))
+            cleaned, kept[number] = clean_up(
+                frame if frame.dtype.kind in "iu" else frame.astype(self.plan.label_dtype),
+                self.plan,
+                scanned or tuple(slice(0, size) for size in frame.shape),
+                None if spacing is None else spacing[order],
+                None if sureness is None else sureness[number],
+            )
+            frames.append(cleaned.transpose(np.argsort(order)).astype(frame.dtype, copy=False))
+        result = torch.from_numpy(frames[0][None] if len(frames) == 1 else np.stack(frames)).reshape(labels.shape)
+        return (MetaTensor(result).copy_meta_from(labels) if isinstance(labels, MetaTensor) else result), kept

@@ -14,11 +14,10 @@ from torch.nn import functional as F
 
 from medunet_monai.class_names import organ_of
 from medunet_monai.inference.backends.choice import Backend
+from medunet_monai.inference.certainty import Measures
 from medunet_monai.inference.streaming import Member
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.axes import SliceAxes
-
-Measures = dict[str, np.ndarray]
 
 # Degrees. A left and a right kidney lie level, but the line from spleen to liver slants in an upright patient too.
 _LEVEL_BY_PAIRS, _LEVEL_BY_SIDES = 25, 55
