@@ -40,9 +40,9 @@ def export(bundle: str | Path, output: str | Path, *, trust: bool = False) -> Pa
 
     parser = open_config(root, "inference", trust=trust)
     with plain_errors():
-        network, plan = parser.get_parsed_content("network"), parser.get_parsed_content("plan")
+        network, plan, preprocessing = map(parser.get_parsed_content, ("network", "plan", "preprocessing"))
     notes = {"metadata": files[layout.METADATA].decode(), "license": files[layout.LICENSE].decode()}
-    content = onnx_bytes(network, plan, notes)
+    content = onnx_bytes(network, plan, notes, preprocessing)
     with atomic_path(output) as unfinished:
         unfinished.write_bytes(content)
     logger.info("Wrote %s.", output)
