@@ -23,13 +23,18 @@ from PIL import Image
 sys.path.insert(0, str(Path(__file__).parents[1]))  # for the tests' file writers
 
 from medunet_monai.errors import InputError
+from medunet_monai.io.dicom.rtstruct import write_rtstruct
+from medunet_monai.io.dicom.seg import write_dicom_seg
 from medunet_monai.io.discovery import find_sources
 from medunet_monai.io.geometry import is_usable
+from medunet_monai.io.quiet import silence_file_libraries
 from medunet_monai.io.read import read_scan
-from medunet_monai.io.write import label_suffix, write_labels
+from medunet_monai.io.write import label_grid, label_suffix, write_labels
+from medunet_monai.scan import Format
 from tests.io import files
 
 SECONDS = 30
+SLICES = 4
 MEMORY = 2**31
 EXTREMES = [
     *(struct.pack("<h", value) for value in (0, 1, -1, 32767, -32768)),
@@ -54,7 +59,7 @@ def write_originals(root: Path) -> list[Path]:
         (root / folder).mkdir()
         return root / folder / name
 
-    data, affine = files.volume((17, 15, 4)), files.random_affine(0)
+    data, affine = files.volume((17, 15, SLICES)), files.random_affine(0)
     for form in ("plain", "packed-after", "packed-before"):
         files.write_nifti(place(f"nifti-{form}", "a.nii"), data, affine)
     files.write_nifti(place("nifti-qform", "a.nii"), data, affine, sform_code=0, scl_slope=2, order=">")
@@ -63,6 +68,7 @@ def write_originals(root: Path) -> list[Path]:
     for name, syntax in files.SYNTAXES.items():
         files.save(root / f"dicom-{name}", files.slices(data, affine, RescaleSlope=2), syntax=syntax)
     files.save(root / "dicom-enhanced", [files.enhanced(files.slices(data, affine))])
+    shutil.make_archive(str(place("zip-dicom", "a")), "zip", root / "dicom-explicit")
     files.write_nrrd(place("itk-nrrd", "a.nrrd"), data, affine)
     files.write_metaimage(place("itk-mha", "a.mha"), data, affine)
     picture = Image.fromarray(data[..., :3].astype(np.uint8))
@@ -114,7 +120,13 @@ def outcome(folder: Path) -> str:
         assert scan.voxels.ndim == 4 and np.isfinite(scan.voxels).all() and is_usable(scan.affine)
         write_labels(np.zeros((1, *scan.voxels.shape[1:]), np.uint8), scan, output)
         again = read_scan(output)
-        assert again.voxels.shape[1:] == scan.voxels.shape[1:] and np.allclose(again.affine, scan.affine, atol=1e-4)
+        grid = label_grid(scan)
+        assert again.voxels.shape[1:] == grid.shape and np.allclose(again.affine, grid.affine, atol=1e-4)
+        if source.format is Format.DICOM:
+            # One slice that is hurt must not leave a shorter series, unless the report says what became of it.
+            assert scan.voxels.shape[3] == SLICES or found.skipped or found.refused or len(found.sources) > 1
+            for write in (write_dicom_seg, write_rtstruct):
+                write(np.ones(scan.voxels.shape, np.uint8), scan, ["background", "liver"], folder / "out.dcm")
     for message in messages:
         assert message.isprintable() and str(folder) in message and "secret" not in message.lower(), message
     return "refused" if messages or not found.sources else "read"
@@ -125,6 +137,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=4000)
     parser.add_argument("--first", type=int, default=0, help="the first trial's seed")
     options = parser.parse_args()
+    silence_file_libraries()
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     signal.signal(signal.SIGALRM, time_up)
     tally: Counter[tuple[str, str]] = Counter()

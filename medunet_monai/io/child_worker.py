@@ -49,7 +49,6 @@ def _decompress(imagecodecs: Any, request: dict[str, Any], content: bytes) -> tu
 
     shape, dtype = tuple(request["shape"]), np.dtype(request["dtype"])
     if request["codec"] == "dicomrle":
-        # Each of its segments holds one byte of every pixel, and may be padded.
         values = np.frombuffer(imagecodecs.dicomrle_decode(content, dtype), dtype).reshape(shape)
     else:
         values = getattr(imagecodecs, f"{request['codec']}_decode")(content)

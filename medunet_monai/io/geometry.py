@@ -8,7 +8,6 @@ import numpy as np
 from medunet_monai.io.refusals import refusal
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-SHEAR_NOTE = "The grid is sheared, as by a gantry tilt. The label map lies on a square grid that holds it."
 
 
 def is_usable(affine: np.ndarray) -> bool:

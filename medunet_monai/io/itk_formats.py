@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from medunet_monai.io import child_process
-from medunet_monai.io.geometry import LPS_TO_RAS, SHEAR_NOTE, check_affine, is_sheared, squared_up
+from medunet_monai.io.geometry import LPS_TO_RAS, check_affine, squared_up
 from medunet_monai.io.refusals import check_shape, refusal, refusing
+from medunet_monai.io.tilt import shear_notes
 from medunet_monai.io.values import narrowed
 from medunet_monai.scan import Scan, Source
 
@@ -79,9 +80,8 @@ def read_itk_format(source: Source) -> Scan:
         "The header gives no voxel size.": not has_spacing,
         "The header gives the voxel size in an unknown unit.": units is None,
         "The header gives no orientation in the patient.": not scan.oriented,
-        SHEAR_NOTE: is_sheared(scan.affine),
     }
-    scan.notes = [note for note, applies in remarks.items() if applies]
+    scan.notes = [note for note, applies in remarks.items() if applies] + shear_notes(scan.affine, grid)
     return scan
 
 

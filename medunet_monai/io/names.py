@@ -56,7 +56,6 @@ def other_half(path: Path) -> Path | None:
 def mirrored_name(path: Path, root: Path, *tags: str) -> PurePosixPath:
     """The place of a file or folder under the searched one, without an extension and with `tags` added."""
     stem = (path.name if path.name not in ("", "..") else path.resolve().name) if path.is_dir() else image_stem(path)
-    *folders, last = (*path.relative_to(root).parts[:-1], stem or path.name or "series")
     # A zip file stands for a folder, and outputs must not need one of that name beside it.
-    *folders, last = (Path(part).stem if is_zip(Path(part)) else part for part in (*folders, last))
-    return PurePosixPath(*folders, "_".join((last, *tags)))
+    folders = (Path(part).stem if is_zip(Path(part)) else part for part in path.relative_to(root).parts[:-1])
+    return PurePosixPath(*folders, "_".join((path.stem if is_zip(path) else stem or path.name or "series", *tags)))

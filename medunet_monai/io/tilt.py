@@ -55,6 +55,12 @@ def square_grid(affine: np.ndarray, shape: Sequence[int]) -> Grid:
     return unchanged if is_sheared(square) or math.prod(wider) > MAX_VOXELS else Grid(square, wider, shifts)
 
 
+def shear_notes(affine: np.ndarray, shape: Sequence[int]) -> list[str]:
+    if square_grid(affine, shape).shifts is not None:
+        return ["The grid is sheared, as by a gantry tilt. The label map lies on a square grid that holds it."]
+    return ["The grid is sheared. The label map keeps the shear, which ITK does not open."] * is_sheared(affine)
+
+
 def _least_rounding(offsets: np.ndarray) -> float:
     """The start that keeps all offsets furthest from half a pixel, where readers could round either way."""
     fractions = np.sort(offsets % 1)

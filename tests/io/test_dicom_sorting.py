@@ -159,6 +159,13 @@ def test_a_series_uid_on_each_slice(tmp_path, more):
     assert "missing" in refused(tmp_path / "flat")
 
 
+@pytest.mark.parametrize("index", [2, 4])
+def test_one_slice_under_another_uid(tmp_path, index):
+    images = slices()
+    images[index].SeriesInstanceUID = "1.8"
+    assert_reads(save(tmp_path, images))
+
+
 def test_two_such_series_in_one_folder(tmp_path):
     found = cases(save(tmp_path, with_own_uids(slices()) + with_own_uids(slices(volume(seed=1), series=2))))
     assert_reads(found["_series2"], volume(seed=1))

@@ -8,7 +8,7 @@ import numpy as np
 
 from medunet_monai.io.dicom.grouping import Volume, grouped
 from medunet_monai.io.dicom.headers import Slice
-from medunet_monai.io.dicom.stack import by_position, gaps, is_placed, same_plane
+from medunet_monai.io.dicom.stack import by_position, gaps, is_even, is_placed, same_plane
 from medunet_monai.scan import Discovery
 
 
@@ -23,11 +23,25 @@ def gather_series(slices: list[Slice]) -> list[Volume]:
     lone: list[Volume] = []
     for (folder, series), images in by_folder.items():
         (lone if spans[series] == 1 and all(map(is_placed, images)) else whole).append(Volume(folder, series, images))
+    lone = _join_to_series(lone, whole)
     # Exports that name folders by series UID put each such slice in a folder of its own.
     for reach in (lambda part: part.folder, lambda part: part.folder.parent):
         for identity, belong_together in ((_same_series, _is_stack), (_same_protocol, _fill_a_grid)):
             lone = _join_lone(lone, whole, reach, identity, belong_together)
     return sorted(whole + lone, key=lambda volume: volume.slices[0].path.parts)
+
+
+def _join_to_series(lone: list[Volume], whole: list[Volume]) -> list[Volume]:
+    """A slice that was sent again can come under a new UID. Give those that complete no series in their folder."""
+    series = {(part.folder, _same_series(part.slices[0])): part for part in whole if is_placed(part.slices[0])}
+    rest = []
+    for key, parts in grouped(lone, lambda part: (part.folder, _same_series(part.slices[0]))).items():
+        slices = [image for part in parts for image in part.slices]
+        if key in series and all(map(is_placed, series[key].slices)) and is_even(series[key].slices + slices):
+            series[key].slices += slices
+        else:
+            rest += parts
+    return rest
 
 
 def _join_lone(

@@ -68,7 +68,7 @@ def stored_frames(image: Slice) -> Iterator[bytes]:
         spare = storage.element.length - size * storage.frames
         if spare > 1 and not _is_padding(file.read(min(spare, _CHUNK)), frame, image):
             raise refusal(image.path, f"holds more pixel data than its header describes. {EXPORT_AGAIN}")
-        while file.read(_CHUNK):  # reaching the end verifies that checksum
+        while file.read(2**16):  # reaching the end verifies that checksum
             pass
 
 
@@ -136,4 +136,6 @@ def _decompress(frame: bytes, image: Slice) -> np.ndarray:
 def _stored_bits(values: np.ndarray, storage: Storage) -> np.ndarray:
     """Without what old scanners keep in the unused high bits, and with the sign carried through them."""
     unused = storage.bits_allocated - storage.bits_stored
-    return values << unused >> unused if unused else values
+    if not unused:
+        return values
+    return values << unused >> unused if storage.signed else values & (2**storage.bits_stored - 1)

@@ -11,8 +11,8 @@ from medunet_monai.io.archives import file_stamp
 from medunet_monai.io.dicom.headers import Slice, read_slices
 from medunet_monai.io.dicom.pixels import decode_frames, stored_type
 from medunet_monai.io.dicom.stack import stack
-from medunet_monai.io.geometry import SHEAR_NOTE, is_sheared
 from medunet_monai.io.refusals import refusing
+from medunet_monai.io.tilt import shear_notes
 from medunet_monai.io.values import fits_float32
 from medunet_monai.scan import Scan, Source
 
@@ -25,12 +25,11 @@ def read_dicom(source: Source) -> Scan:
         slices, affine, notes = stack(_current_headers(source), source.path)
         voxels = _read_voxels(slices)
     remarks = {
-        SHEAR_NOTE: is_sheared(affine),
         "The series has a single slice.": len(slices) == 1,
         "The series is MONOCHROME1 and was inverted, so that bright is high.": any(map(_is_inverted, slices)),
         "The series has been through lossy compression.": any(image.storage.lossy for image in slices),
     }
-    notes += [note for note, applies in remarks.items() if applies]
+    notes += shear_notes(affine, voxels.shape[::-1]) + [note for note, applies in remarks.items() if applies]
     if not source.slices:
         source = replace(source, files=tuple(dict.fromkeys(image.path for image in slices)))
     return Scan(
@@ -64,7 +63,7 @@ def _read_voxels(slices: list[Slice]) -> np.ndarray:
         for index, values in _stored_values(slices):
             voxels[index] = values
         return voxels
-    are_shifts = all(slope == 1 and intercept.is_integer() and abs(intercept) <= 2**15 for slope, intercept in scalings)
+    are_shifts = all(slope == 1 and intercept.is_integer() and abs(intercept) < 2**15 for slope, intercept in scalings)
     for dtype in (np.int16, np.float32, np.float64)[0 if are_shifts else 1 :]:
         voxels = np.empty(shape, dtype)
         if _fill_scaled(voxels, slices):
@@ -82,7 +81,8 @@ def _fill_scaled(voxels: np.ndarray, slices: list[Slice]) -> bool:
         if voxels.dtype.kind == "f":
             voxels[index] = values * slope + intercept
         elif low >= -(2**15) and high < 2**15:
-            np.add(values, np.int32(intercept), out=voxels[index], casting="unsafe")
+            voxels[index] = values  # may wrap around, and then wraps back
+            voxels[index] += int(intercept)
         else:
             return False
     return voxels.dtype.kind == "i" or fits_float32(low, high)
