@@ -17,6 +17,7 @@ from medunet_monai.io.dicom.derived import Marks, ObjectUids
 from medunet_monai.io.dicom.rtstruct import write_rtstruct
 from medunet_monai.io.dicom.seg import write_dicom_seg
 from medunet_monai.io.discovery import find_sources
+from medunet_monai.io.labels.read import read_labels
 from medunet_monai.io.read import read_scan
 from medunet_monai.io.write import write_labels
 from tests.io.files import AXIAL, FLIP, enhanced, item, random_affine, save, slices, volume, write_nifti
@@ -163,7 +164,7 @@ def test_identity_and_marks(tmp_path, write):
     assert second.series != first.series and second.instance != first.instance
     assert marked.SeriesDescription.startswith("Research only, DOUBTFUL, corrected, replaces earlier")
     assert b"SEMIAUTOMATIC" in path.read_bytes() and b"Doubtful: The liver is small." in path.read_bytes()
-    assert (first.series if write is write_dicom_seg else first.instance) in str(marked)
+    assert first.instance in str(marked)
     given = ObjectUids(first.sop_class, "1.5", "1.6")
     assert write(labels, scan, CLASSES, path, Marks(uids=given)) == ObjectUids.of(path) == given
 
@@ -260,6 +261,13 @@ def test_contours_lie_on_their_slices_of_an_oblique_tilted_series(tmp_path):
             assert contour.ContourImageSequence[0].ReferencedSOPInstanceUID == scan.header[index].instance_uid
             rebuilt[filled(points[:, :2], rebuilt.shape[:2]), index] = region.ReferencedROINumber
     assert np.array_equal(rebuilt, labels[0])
+
+
+@WRITERS
+def test_our_own_reader_gets_the_labels_back(tmp_path, write):
+    scan, path, names = series_for(tmp_path, rings(), random_affine(3)), tmp_path / "a.dcm", [*CLASSES[:4], "cyst"]
+    write(rings(), scan, names, path, Marks(replaces=[write(rings() * 0, scan, names, path)]))
+    assert np.array_equal(read_labels(path, scan).numbered_as(names), rings()[0])
 
 
 def filled(polygon, shape):

@@ -35,6 +35,9 @@ class ObjectUids:
     series: str
     instance: str
 
+    def reference(self, **more: object) -> Dataset:
+        return item(ReferencedSOPClassUID=self.sop_class, ReferencedSOPInstanceUID=self.instance, **more)
+
     @classmethod
     def of(cls, path: Path) -> "ObjectUids":
         with refusing(path, "a DICOM object"):
@@ -79,7 +82,7 @@ class Derived:
 
         images = [(image.instance_uid, image.frame, image.position) for image in self.slices]
         self._source_digest = hashlib.sha256(repr((tuple(first.series), images)).encode()).hexdigest()
-        content = (hashlib.sha256(self.planes).hexdigest(), list(class_names), marks.corrected, list(marks.doubts))
+        content = (hashlib.sha256(self.planes.data).hexdigest(), list(class_names), marks.corrected, list(marks.doubts))
         own = [self.derived_uid(modality, level, content) for level in ("series", "instance")]
         self.uids = ObjectUids(sop_class, *((marks.uids.series, marks.uids.instance) if marks.uids else own))
         self.replaced = [old for old in marks.replaces if old.sop_class == sop_class and old != self.uids]

@@ -55,8 +55,7 @@ def write_rtstruct(
         )
     )
     for old in structures.replaced[-1:]:  # the standard allows one
-        predecessor = item(ReferencedSOPClassUID=old.sop_class, ReferencedSOPInstanceUID=old.instance)
-        structures.dataset.PredecessorStructureSetSequence = [predecessor]
+        structures.dataset.PredecessorStructureSetSequence = [old.reference()]
     # With explicit types, a contour could not be longer than 64 KiB.
     return structures.save(uid.ImplicitVRLittleEndian)
 

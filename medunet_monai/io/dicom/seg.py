@@ -18,6 +18,7 @@ from medunet_monai.scan import Scan
 _ANATOMICAL_STRUCTURE = Code("91723000", "Anatomical Structure")
 _SEGMENTATION = Code("113076", "Segmentation", "DCM")
 _SOURCE_IMAGE = Code("121322", "Source image for image processing operation", "DCM")
+_REPLACED = Code("121360", "Replaced report", "DCM")
 _DIMENSIONS = (
     ("ReferencedSegmentNumber", "SegmentIdentificationSequence"),
     ("ImagePositionPatient", "PlanePositionSequence"),
@@ -66,11 +67,8 @@ def write_dicom_seg(
             ],
         )
     )
-    if seg.replaced:
-        seg.dataset.RelatedSeriesSequence = [
-            item(StudyInstanceUID=seg.study_uid, SeriesInstanceUID=old.series, PurposeOfReferenceCodeSequence=[])
-            for old in seg.replaced
-        ]
+    for old in seg.replaced:
+        _name_predecessor(seg, old)
     _add_pixels(seg, frames)
     return seg.save(uid.ExplicitVRLittleEndian)
 
@@ -99,6 +97,19 @@ def _referenced_series(seg: Derived) -> list[Dataset]:
         )
         for series_uid, images in seg.source_series().items()
     ]
+
+
+def _name_predecessor(seg: Derived, old: ObjectUids) -> None:
+    """Both its series and the object itself, so that an archive's rule can hide either."""
+    entries = {
+        "RelatedSeriesSequence": item(
+            StudyInstanceUID=seg.study_uid, SeriesInstanceUID=old.series, PurposeOfReferenceCodeSequence=[]
+        ),
+        "ReferencedInstanceSequence": old.reference(PurposeOfReferenceCodeSequence=coded(_REPLACED)),
+        "ReferencedSeriesSequence": item(SeriesInstanceUID=old.series, ReferencedInstanceSequence=[old.reference()]),
+    }
+    for keyword, entry in entries.items():
+        seg.dataset.setdefault(keyword, []).value.append(entry)
 
 
 def _shared_geometry(seg: Derived, scan: Scan) -> Dataset:
