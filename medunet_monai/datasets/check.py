@@ -19,7 +19,7 @@ from medunet_monai.datasets.progress import progress
 from medunet_monai.datasets.records import Case, LabelledScan, LabelledSet
 from medunet_monai.errors import DatasetError, MedunetError, OutputError
 from medunet_monai.io.atomic import atomic_path
-from medunet_monai.io.labels.values import is_picture
+from medunet_monai.io.labels.values import distinct, is_picture
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class _Checked:
     channels: int
     picture: bool
     modality: str | None
-    has_foreground: bool
+    marked: frozenset[int]  # the foreground classes that have a voxel
     notes: tuple[str, ...]
 
 
@@ -57,7 +57,7 @@ def check_dataset(dataset: LabelledSet, cache_dir: str | Path) -> LabelledSet:
     if all(item.picture for item in checked) and {item.channels for item in checked} == {1, 3}:
         checked = [_in_colour(item) if item.channels == 1 else item for item in checked]
     problems += _disagreements(checked)
-    if not (problems or dataset.holds_none or dataset.unlabelled) and not any(item.has_foreground for item in checked):
+    if not (problems or dataset.holds_none or dataset.unlabelled) and not any(item.marked for item in checked):
         problems.append("No label in the set marks anything but background. Check how the masks were saved.")
     if problems := list(dict.fromkeys(problems)):
         heading = [f"The set has {len(problems)} problems:"] if len(problems) > 1 else []
@@ -69,7 +69,8 @@ def check_dataset(dataset: LabelledSet, cache_dir: str | Path) -> LabelledSet:
         logger.warning("There are %d more such notes on the labels.", len(notes) - _MOST_NOTES)
     stated = {item.modality or dataset.modality for item in checked}
     modality = stated.pop() if len(stated) == 1 else None
-    return replace(dataset, cases=tuple(item.case for item in checked), modality=modality)
+    unmarked = frozenset(range(1, len(dataset.class_names))).difference(*(item.marked for item in checked))
+    return replace(dataset, cases=tuple(item.case for item in checked), modality=modality, unmarked=unmarked)
 
 
 def _outcome(case: Case, class_names: Sequence[str], cache_dir: Path) -> _Checked | str:
@@ -102,7 +103,8 @@ def _check_case(case: Case, class_names: Sequence[str], cache_dir: Path) -> _Che
             scan=replace(scan, voxels=np.empty(0)), labels=np.empty(0), unknown_classes=labelled.unknown_classes
         )
         case = replace(case, read=partial(_read_cached, bare, paths))
-    return _Checked(case, len(scan.voxels), is_picture(scan), scan.modality, bool(labels.any()), labelled.notes)
+    marked = frozenset(distinct(arrays["labels"])) - {0}
+    return _Checked(case, len(scan.voxels), is_picture(scan), scan.modality, marked, labelled.notes)
 
 
 def _disagreements(checked: list[_Checked]) -> Iterator[str]:

@@ -23,8 +23,15 @@ def with_classes(dataset: LabelledSet, class_names: Sequence[str]) -> LabelledSe
         cases=cases,
         class_names=tuple(class_names),
         class_of=tuple(places[index] or 0 for index in dataset.class_of or range(len(places))),
+        unmarked=frozenset(filter(None, (places[index] for index in dataset.unmarked))),
         label_values=tuple(values[index] for index in range(len(class_names))) if whole else (),
     )
+
+
+def without_unmarked(dataset: LabelledSet) -> LabelledSet:
+    """A checked set without the classes that it declares but never marks, which it would teach a bundle to forget."""
+    kept = [name for index, name in enumerate(dataset.class_names) if index not in dataset.unmarked]
+    return with_classes(dataset, kept) if dataset.unmarked else dataset
 
 
 def _renumbered(read: Callable[[], LabelledScan], places: list[int | None], count: int, none: bool) -> LabelledScan:

@@ -42,10 +42,15 @@ class _Reading:
 
 
 def as_declared(
-    dataset: LabelledSet, manifest: Manifest, *, modality: str | None = None, classes: Choice | None = None
+    dataset: LabelledSet,
+    manifest: Manifest,
+    *,
+    modality: str | None = None,
+    classes: Choice | None = None,
+    skip_lacking: bool = False,
 ) -> LabelledSet:
     _name_unknown_keys(manifest)
-    selection = _selection(dataset, manifest, classes)
+    selection = _selection(dataset, manifest, classes, skip_lacking)
     facts = _facts(dataset, manifest)
     labelled = [_labelled(case, facts[case.name], dataset, selection, manifest) for case in dataset.cases]
     selection = selection.for_cases(set(labelled))
@@ -92,7 +97,7 @@ def _name_unknown_keys(manifest: Manifest) -> None:
         logger.warning("%s: the key %r is unknown, and has no effect.%s", manifest.path, key, hint)
 
 
-def _selection(dataset: LabelledSet, manifest: Manifest, classes: Choice | None) -> Selection:
+def _selection(dataset: LabelledSet, manifest: Manifest, classes: Choice | None, skip_lacking: bool) -> Selection:
     """The caller chooses among the classes that the manifest leaves. A set without labels has none to choose from."""
     selection = Selection.of_all(dataset.class_names)
     values = dataset.coding.index_of if dataset.coding else {}
@@ -102,7 +107,7 @@ def _selection(dataset: LabelledSet, manifest: Manifest, classes: Choice | None)
     ):
         if choice and not (dataset.holds_none or dataset.unlabelled):
             try:
-                selection = selection.narrowed(choice, values)
+                selection = selection.narrowed(choice, values, skip_lacking=skip_lacking and choice is classes)
             except ValueError as error:
                 raise refusal(f"{source} {error}") from error
     return selection

@@ -11,7 +11,7 @@ from medunet_monai.scan import Format, Source
 def drawn_on(files: Iterable[Path], sources: Sequence[Source]) -> dict[Path, list[Source]]:
     """For each SEG or RTSTRUCT among the files, the scans that it refers to, if any of them."""
     objects = [path for path in files if dicom_label_modality(path)]
-    series = [source for source in sources if source.format is Format.DICOM and source.archive is None]
+    series = [source for source in sources if source.format is Format.DICOM]
     if not (objects and series):
         return {path: [] for path in objects}
     from medunet_monai.io.labels.dicom_objects import identity, references  # pydicom is slow to import

@@ -1,5 +1,6 @@
 """Recognising a labelled set from its folder."""
 
+from functools import partial
 from pathlib import Path
 
 from medunet_monai.datasets.amos import as_amos
@@ -28,15 +29,21 @@ _WIDEST_WRAPPER = 32  # a level with more folders than this is no wrapping: a ho
 
 
 def open_dataset(
-    path: str | Path, *, modality: str | None = None, classes: Choice | None = None, allow_unlabelled: bool = False
+    path: str | Path,
+    *,
+    modality: str | None = None,
+    classes: Choice | None = None,
+    skip_lacking: bool = False,
+    allow_unlabelled: bool = False,
 ) -> LabelledSet:
     """The labelled set in this folder, or in one wrapped in it. Cases are listed here, and read by `check_dataset`.
 
     `modality` picks the CT or MR of CHAOS and AMOS, and for other sets replaces what they declare. `classes` selects,
-    renames and merges, as in `["liver", "spleen=Milz", "kidney=left kidney+right kidney"]`. With `allow_unlabelled`, a
-    folder of scans without labels opens as a set that is marked `unlabelled`.
+    renames and merges, as in `["liver", "spleen=Milz", "kidney=left kidney+right kidney"]`. With `skip_lacking`, as for
+    one set of several, it may name classes that this set lacks. With `allow_unlabelled`, a folder of scans without labels
+    opens as a set that is marked `unlabelled`.
     """
-    dataset = find_dataset(path, modality=modality, classes=classes)
+    dataset = find_dataset(path, modality=modality, classes=classes, skip_lacking=skip_lacking)
     if dataset is None and allow_unlabelled and (scans := open_unlabelled(manifest := _manifest_at(path))):
         dataset = as_declared(scans, manifest, modality=dicom_spelling(modality))
     if dataset is None:
@@ -47,9 +54,12 @@ def open_dataset(
     return dataset
 
 
-def find_dataset(path: str | Path, *, modality: str | None = None, classes: Choice | None = None) -> LabelledSet | None:
+def find_dataset(
+    path: str | Path, *, modality: str | None = None, classes: Choice | None = None, skip_lacking: bool = False
+) -> LabelledSet | None:
     """As `open_dataset`, but None for a folder in no known layout."""
     top, modality = _manifest_at(path), dicom_spelling(modality)
+    declared = partial(as_declared, modality=modality, classes=classes, skip_lacking=skip_lacking)
     level = [top]
     for _ in range(_MOST_WRAPPERS + 1):
         found = [(dataset, manifest) for manifest in level if (dataset := _stored(manifest, modality))]
@@ -57,13 +67,13 @@ def find_dataset(path: str | Path, *, modality: str | None = None, classes: Choi
             names = ", ".join(manifest.folder.relative_to(top.folder).as_posix() for _, manifest in found)
             raise DatasetError(f"{path}: holds several labelled sets ({names}). Give the folder of one.")
         if found:
-            return as_declared(*found[0], modality=modality, classes=classes)
+            return declared(*found[0])
         inner = [folder for manifest in level for folder in subfolders(manifest.folder)]
         if len(inner) > _WIDEST_WRAPPER:
             break
         level = list(map(Manifest.load, inner))
     dataset = next(filter(None, (read(top) for read in _WHOLE_TREES)), None)
-    return dataset and as_declared(dataset, top, modality=modality, classes=classes)
+    return dataset and declared(dataset, top)
 
 
 def recognise(folder: Path, *, classes: Choice | None = None) -> LabelledSet | None:

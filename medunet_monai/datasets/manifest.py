@@ -41,7 +41,9 @@ class Keyed(BaseModel):
         if not isinstance(stated, dict):
             return stated
         known = {_plain(name): name for name in cls.model_fields} | cls.spellings
-        return _without_repeats([(known.get(_plain(k), k), value) for k, value in stated.items() if value is not None])
+        return _without_repeats(
+            [(known.get(_plain(k)) or k, value) for k, value in stated.items() if value is not None]
+        )
 
     def unknown_keys(self) -> Iterator[str]:
         yield from (key for key in self.model_extra or () if _plain(key) not in _PASSED_OVER)

@@ -79,8 +79,8 @@ def page_cases(stack: Case) -> tuple[Case, ...]:
 
     def read(page: int) -> LabelledScan:
         scan = replace(whole().scan, voxels=whole().scan.voxels[..., page : page + 1].copy(), spatial_dims=2)
-        labels, known = (a if a is None else a[..., page : page + 1].copy() for a in (whole().labels, whole().known))
-        return replace(whole(), scan=scan, labels=labels, known=known)
+        known = None if (mask := whole().known) is None else mask[..., page : page + 1].copy()
+        return replace(whole(), scan=scan, labels=whole().labels[..., page : page + 1].copy(), known=known)
 
     return tuple(
         replace(

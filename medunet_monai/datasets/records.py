@@ -71,6 +71,7 @@ class LabelledSet:
     class_of: tuple[int, ...] = ()  # where classes were selected or merged: what each of the coding's became
     folds: tuple[Fold, ...] = ()  # its own, if it has any
     label_values: tuple[int, ...] = ()  # each class's number in the label files, where that is not its index
+    unmarked: frozenset[int] = frozenset()  # classes of which no case has a voxel; set by `check_dataset`
     holds_none: bool = False  # its scans are declared to show no class, whatever the classes are
     unlabelled: bool = False  # it has only images, which a bundle must label before they can train
 

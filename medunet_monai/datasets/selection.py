@@ -1,9 +1,9 @@
 """Choosing, renaming and merging a set's classes."""
 
-import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from typing import Self
 
 from medunet_monai.class_names import class_key, match_classes, organ_of, side_of
@@ -23,17 +23,18 @@ class Selection:
 
     class_names: tuple[str, ...]
     ways: tuple[tuple[_Way, ...], ...]
-    stored: int  # how many classes the files have
+    stored: tuple[str, ...]  # the classes that the files have
 
     @classmethod
     def of_all(cls, class_names: Sequence[str]) -> Self:
-        return cls(tuple(class_names), tuple((_Way({index}),) for index in range(len(class_names))), len(class_names))
+        names = tuple(class_names)
+        return cls(names, tuple((_Way({index}),) for index in range(len(names))), names)
 
     @property
     def class_of(self) -> tuple[int, ...]:
         """What each stored class becomes."""
         places = {part: index for index, ways in enumerate(self.ways) for way in ways for part in way}
-        return tuple(places.get(part, 0) for part in range(self.stored))
+        return tuple(places.get(part, 0) for part in range(len(self.stored)))
 
     def unknown(self, labelled: Collection[int]) -> frozenset[int]:
         """The classes that a case does not label, given the stored ones that it does."""
@@ -42,40 +43,42 @@ class Selection:
         )
 
     def parts_of(self, name: str) -> set[int]:
-        return {part for index in self._find(name, {}) for way in self.ways[index] for part in way}
+        if not (indices := self._find(name, {})):
+            raise self._no_such(name)
+        return {part for index in indices for way in self.ways[index] for part in way}
 
-    def narrowed(self, choice: Choice, values: Mapping[int, int]) -> Self:
+    def narrowed(self, choice: Choice, values: Mapping[int, int], *, skip_lacking: bool = False) -> Self:
         """`choice` has items such as `liver`, `spleen=Milz`, `kidney=2+3` and `*`; `values` gives numbers' classes."""
-        chosen: dict[str, tuple[str, list[list[int]]]] = {}
         items = self.items(choice)
-        for name, parts in items:
-            if name != "*":
-                sources = [index for part in parts or [name] for index in self._find(part, values)]
-                name = self.class_names[sources[0]] if name.isdecimal() and not parts else name
-                chosen.setdefault(class_key(name), (name, []))[1].append(sources)
-        used = [index for _, options in chosen.values() for index in {i for sources in options for i in sources}]
-        if twice := [index for index in used if used.count(index) > 1]:
+        chosen: dict[str, list[list[int]]] = {}  # each new class, and for each of its ways the present classes in it
+        spelling: dict[str, str] = {}
+        for name, parts in (item for item in items if item[0] != "*"):
+            found = {part: self._find(part, values) for part in parts or [name]}
+            if (lacking := [part for part, indices in found.items() if not indices]) and not skip_lacking:
+                raise self._no_such(lacking[0])
+            if not (sources := list(chain(*found.values()))) or any(map(side_of, lacking)):
+                continue  # one side is not the whole organ
+            name = self.class_names[sources[0]] if name.isdecimal() and not parts else name
+            chosen.setdefault(spelling.setdefault(class_key(name), name), []).append(sources)
+        uses = Counter(index for options in chosen.values() for index in set(chain(*options)))
+        if twice := [index for index, count in uses.items() if count > 1]:
             raise ValueError(f"{self.class_names[twice[0]]} is in two classes. Put it in one.")
-        classes = list(chosen.values())
         if any(name == "*" for name, _ in items):
             for index, name in enumerate(self.class_names):
-                if index and index not in used:
-                    chosen.setdefault(class_key(name) if class_key(name) in chosen else f"={name}", (name, []))[
-                        1
-                    ].append([index])
-            classes = sorted(chosen.values(), key=lambda item: min(map(min, item[1])))
-        if not classes:
-            raise ValueError("no class is chosen. Name at least one.")
-        ways = [tuple(way for sources in options for way in self._combined(sources)) for _, options in classes]
-        return replace(
-            self, class_names=(self.class_names[0], *(name for name, _ in classes)), ways=(self.ways[0], *ways)
-        )
+                if index and index not in uses:
+                    chosen.setdefault(spelling.get(class_key(name), name), []).append([index])
+            chosen = dict(sorted(chosen.items(), key=lambda item: min(chain(*item[1]))))
+        if not chosen:
+            raise self._no_such(items[0][0] if items else "")
+        ways = [tuple(chain(*map(self._combined, options))) for options in chosen.values()]
+        return replace(self, class_names=(self.class_names[0], *chosen), ways=(self.ways[0], *ways))
 
     def for_cases(self, labelled: Collection[frozenset[int]]) -> Self:
         """Parts that no case has together are other names for one thing, so any of them labels the class."""
 
         def settled(way: _Way) -> Iterable[_Way]:
-            return [way] if any(way <= classes for classes in labelled) else (_Way({part}) for part in way)
+            two_sided = {"left", "right"} <= {side_of(self.stored[part]) for part in way}
+            return [way] if two_sided or any(way <= classes for classes in labelled) else (_Way({part}) for part in way)
 
         return replace(self, ways=tuple(tuple(new for way in ways for new in settled(way)) for ways in self.ways))
 
@@ -105,12 +108,13 @@ class Selection:
         """A class by any spelling or by its number in the files, or both sides of an organ."""
         if index := match_classes(["", name], self.class_names)[1]:
             return [index]
-        if re.fullmatch(r"\d+", name) and (index := self.class_of[values.get(int(name), 0)]):
+        if name.isdecimal() and (index := self.class_of[values.get(int(name), 0)]):
             return [index]
-        if sides := sides_of(name, self.class_names):
-            return sides
+        return sides_of(name, self.class_names)
+
+    def _no_such(self, name: str) -> ValueError:
         known = ", ".join(self.class_names[1 : _MOST_LISTED + 1]) + ", ..." * (len(self.class_names) > _MOST_LISTED + 1)
-        raise ValueError(f"there is no class {name!r}. Choose from: {known}.")
+        return ValueError(f"there is no class {name!r}. Choose from: {known}.")
 
 
 def sides_of(name: str, class_names: Sequence[str]) -> list[int]:

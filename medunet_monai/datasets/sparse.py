@@ -54,5 +54,6 @@ def _skips_slices(labels: np.ndarray, axis: int, marked: np.ndarray) -> bool:
     bridged = 0
     for before, after in ((planes[marked[gap]], planes[marked[gap + 1]]) for gap in gaps):
         shared = np.count_nonzero((before == after) & (before != 0))
-        bridged += shared >= max(_FEWEST_PIXELS, _SAME_ORGAN * (np.count_nonzero(before) + np.count_nonzero(after)) / 2)
+        size = (np.count_nonzero(before) + np.count_nonzero(after)) / 2
+        bridged += bool(shared >= max(_FEWEST_PIXELS, _SAME_ORGAN * size))
     return bool(bridged) and 2 * bridged >= len(marked)

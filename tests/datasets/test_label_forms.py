@@ -1,6 +1,7 @@
 """The same anatomy, stored in each way that people store it, gives the same labels and the same scores."""
 
 import json
+import shutil
 from dataclasses import astuple
 
 import numpy as np
@@ -172,3 +173,11 @@ def test_corrected_results_are_no_longer_model_labelled(tmp_path):
     assert [case.model_labelled for case in dataset.cases] == [False, False, True]
     assert [np.array_equal(case.read().labels, labels) for case in dataset.cases] == [True, True, False]
     assert dataset.licence == "cc-by-nc-sa-4.0"
+
+
+def test_a_zipped_study_may_hold_its_seg(tmp_path):
+    labels = PATIENTS["p1"]
+    forms.minimal_seg(tmp_path / "p1/seg/1", forms.masks(labels), forms.series(tmp_path / "p1/mr", forms.image(labels)))
+    shutil.make_archive(tmp_path / "set/p1", "zip", tmp_path / "p1")
+    (case,) = open_dataset(tmp_path / "set").cases
+    np.testing.assert_array_equal(case.read().labels, labels)

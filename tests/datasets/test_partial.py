@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from medunet_monai.datasets.check import check_dataset
-from medunet_monai.datasets.classes import with_classes
+from medunet_monai.datasets.classes import with_classes, without_unmarked
 from medunet_monai.datasets.layouts import open_dataset
 from medunet_monai.errors import DatasetError, OptionError
 from tests.datasets import label_forms as forms
@@ -150,3 +150,17 @@ def test_the_digest_follows_the_masks(tmp_path):
         for labels in (LABELS, forms.anatomy(1))
     )
     assert before.digest != after.digest and before.image_digest == after.image_digest
+
+
+def test_one_set_of_several_may_lack_chosen_classes(tmp_path):
+    organs(tmp_path, a={"Leber": LABELS == 1, "left kidney": LABELS == 3})
+    classes = ["spleen", "liver=liver+Leber", "kidney=left kidney+right kidney"]
+    assert open_dataset(tmp_path, classes=classes, skip_lacking=True).class_names == ("background", "liver")
+
+
+def test_a_class_that_the_whole_set_never_marks_can_be_made_unknown(tmp_path):
+    write.manifest(maps(tmp_path, LABELS * (LABELS > 1)), labels=VALUES)
+    dataset = without_unmarked(check_dataset(open_dataset(tmp_path), tmp_path / ".cache"))
+    case = with_classes(dataset, NAMES).cases[0].read()
+    assert case.unknown_classes == {1}
+    np.testing.assert_array_equal(case.labels, LABELS * (LABELS > 1))

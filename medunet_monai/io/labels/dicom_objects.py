@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import pydicom
 from pydicom.dataset import Dataset
 
+from medunet_monai.io.dicom.headers import read_dataset
 from medunet_monai.io.refusals import refusing
 
 KIND = "a DICOM SEG or RTSTRUCT"
@@ -21,7 +21,7 @@ class References(NamedTuple):
 def label_modality(path: Path) -> str | None:
     """`SEG`, `RTSTRUCT`, or None for any other file."""
     try:
-        modality = pydicom.dcmread(path, force=True, stop_before_pixels=True, specific_tags=["Modality"]).Modality
+        modality = read_dataset(path).Modality
     except Exception:  # whoever reads it as an image will say what is wrong with it
         return None
     return modality if modality in ("SEG", "RTSTRUCT") else None
@@ -30,7 +30,7 @@ def label_modality(path: Path) -> str | None:
 def references(path: Path) -> References:
     """What a SEG or RTSTRUCT refers to. Any of the three may be empty."""
     with refusing(path, KIND):
-        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True)
+        dataset = read_dataset(path)
         frames = list(dataset.get("ReferencedFrameOfReferenceSequence") or ())
         series = [
             *(dataset.get("ReferencedSeriesSequence") or ()),
@@ -48,9 +48,7 @@ def identity(files: tuple[Path, ...]) -> References:
     """What a label would refer to, if it was drawn on these image files."""
     keywords = ("SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID")
     with refusing(files[0], "a DICOM image"):
-        headers: list[Dataset] = [
-            pydicom.dcmread(file, force=True, stop_before_pixels=True, specific_tags=list(keywords)) for file in files
-        ]
+        headers: list[Dataset] = [read_dataset(file) for file in files]
         return References(*(_uids(headers, keyword) for keyword in keywords))
 
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import pydicom
 from pydicom.dataset import Dataset
 from pydicom.pixels import get_decoder, iter_pixels
 
 from medunet_monai.class_names import side_of
+from medunet_monai.io.dicom.headers import read_dataset
 from medunet_monai.io.geometry import LPS_TO_RAS
 from medunet_monai.io.labels.dicom_objects import KIND
 from medunet_monai.io.labels.pieces import Piece, placed
@@ -23,12 +23,12 @@ from medunet_monai.scan import Scan
 
 def seg_names(path: Path) -> list[str]:
     with refusing(path, KIND):
-        return list(_names(pydicom.dcmread(path, force=True, stop_before_pixels=True)).values())
+        return list(_names(read_dataset(path)).values())
 
 
 def seg_pieces(path: Path, scan: Scan, wanted: Callable[[str], bool]) -> Iterator[Piece]:
     with refusing(path, KIND):
-        dataset = pydicom.dcmread(path, force=True)
+        dataset = read_dataset(path, pixels=True)
         names, kind = _names(dataset), dataset.get("SegmentationType")
         least = (int(dataset.get("MaximumFractionalValue") or 255) + 1) // 2 if kind == "FRACTIONAL" else 1
         shared = list(dataset.get("SharedFunctionalGroupsSequence") or ())

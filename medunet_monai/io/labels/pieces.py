@@ -105,24 +105,22 @@ def merged(pieces: Iterable[Piece], names: Iterable[str], shape: tuple[int, ...]
     class_names = ("background", *dict.fromkeys(filter(is_class, names)))
     sizes: Counter[str] = Counter()
     for piece in pieces:
-        sizes[piece.name] += np.count_nonzero(piece.mask)
+        sizes[piece.name] += int(np.count_nonzero(piece.mask))
     ranks = {name: (not is_class(name), -size, class_key(name)) for name, size in sizes.items()}
     indices = {name: index for index, name in enumerate(class_names)}
     labels = np.zeros(shape, np.min_scalar_type(len(class_names) - 1), order="F")
     known, overlapping, outside = None, 0, sizes.total()
     for piece in sorted(pieces, key=lambda piece: ranks[piece.name]):
         box, mask = _inside(piece, shape)
-        outside -= np.count_nonzero(mask)
+        outside -= int(np.count_nonzero(mask))
         if piece.name.casefold() == IGNORE:
             known = np.ones(shape, bool, order="F") if known is None else known
             known[box][mask], labels[box][mask] = False, 0
         elif is_class(piece.name):
             before = labels[box][mask]
-            overlapping += np.count_nonzero((before != 0) & (before != indices[piece.name]))
+            overlapping += int(np.count_nonzero((before != 0) & (before != indices[piece.name])))
             labels[box][mask] = indices[piece.name]
-    return NamedLabels(
-        labels=labels, class_names=class_names, known=known, overlapping=int(overlapping), outside=int(outside)
-    )
+    return NamedLabels(labels=labels, class_names=class_names, known=known, overlapping=overlapping, outside=outside)
 
 
 def _inside(piece: Piece, shape: tuple[int, ...]) -> tuple[tuple[slice, ...], np.ndarray]:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import pydicom
 from matplotlib.path import Path as Polygon
 from PIL import Image, ImageDraw
 from pydicom.dataset import Dataset
 from scipy import ndimage
 
+from medunet_monai.io.dicom.headers import read_dataset
 from medunet_monai.io.geometry import LPS_TO_RAS
 from medunet_monai.io.labels.dicom_objects import KIND
 from medunet_monai.io.labels.pieces import OFF_GRID, Piece
@@ -24,13 +24,13 @@ _ON_A_CENTRE = 0.02  # of a voxel
 
 def rtstruct_names(path: Path) -> list[str]:
     with refusing(path, KIND):
-        return [name for name, _ in _structures(pydicom.dcmread(path, force=True))]
+        return [name for name, _ in _structures(read_dataset(path))]
 
 
 def rtstruct_pieces(path: Path, scan: Scan, wanted: Callable[[str], bool]) -> Iterator[Piece]:
     to_scan = np.linalg.solve(scan.affine, LPS_TO_RAS)
     with refusing(path, KIND):
-        for name, contours in _structures(pydicom.dcmread(path, force=True)):
+        for name, contours in _structures(read_dataset(path)):
             if contours and wanted(name):
                 points = (np.array(contour.ContourData, float).reshape(-1, 3) for contour in contours)
                 outlines = [each @ to_scan[:3, :3].T + to_scan[:3, 3] for each in points]
@@ -39,7 +39,7 @@ def rtstruct_pieces(path: Path, scan: Scan, wanted: Callable[[str], bool]) -> It
 
 def _structures(dataset: Dataset) -> Iterator[tuple[str, list[Dataset]]]:
     """Each structure's closed contours. Points and lines, such as an isocentre, enclose nothing and are no class."""
-    contours = defaultdict(list)
+    contours: dict[int, list[Dataset]] = defaultdict(list)
     for item in dataset.get("ROIContourSequence") or ():
         contours[item.ReferencedROINumber] += [
             each for each in item.get("ContourSequence") or () if "ContourData" in each
@@ -78,7 +78,7 @@ def filled(polygons: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     inside, traced = np.zeros(shape, bool), np.zeros(shape, bool)
     for polygon in polygons:
         # Pillow is quick, but rounds the corners. Matplotlib is exact, and settles the pixels near the outline.
-        canvas = Image.new("L", shape[::-1])
+        canvas = Image.new("L", (shape[1], shape[0]))
         corners = np.vstack([polygon, polygon[:1]]).round()[:, ::-1].ravel().tolist()
         ImageDraw.Draw(canvas).polygon(corners, fill=1)
         ImageDraw.Draw(canvas).line(corners, fill=2)
