@@ -100,5 +100,6 @@ def _is_square_form(sheared: tuple[np.ndarray, tuple[int, ...]], square: tuple[n
             and any(np.allclose(in_plane, order, atol=_SAME) for order in (np.eye(2), np.eye(2)[::-1]))
             and spare[across] < 0.1
         ):
-            return bool(spare.max() < 0.5 + _SAME)
+            drift = np.delete(steps[:, along], across).max() * (sheared[1][along] - 1)
+            return bool(drift > 0.1 and spare.max() < 0.5 + _SAME)  # less drift is the rounding of a header
     return False

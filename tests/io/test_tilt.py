@@ -2,6 +2,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
+from medunet_monai.io.labels.grid import on_grid
 from medunet_monai.io.read import read_scan
 from medunet_monai.io.tilt import across_tilt
 from medunet_monai.io.write import write_labels, write_probabilities
@@ -34,6 +35,19 @@ def test_itk_opens_a_tilted_series_labels_and_nothing_is_lost(tmp_path, seed):
     assert np.array_equal(across_tilt(labels[0], scan.affine, turned.affine, turned.shape), stored)
     for other in (shifted(turned.affine, 1, 1, 1), turned.affine @ np.diag([1, 1.5, 1, 1])):
         assert across_tilt(stored, other, scan.affine, SHAPE) is None
+
+
+def test_rounded_cosines_are_no_tilt():
+    rounded = random_affine(1).round(3)
+    assert across_tilt(np.ones(SHAPE), rounded, shifted(random_affine(1), 0.4, 0, 0), SHAPE) is None
+
+
+def test_a_tilted_label_map_is_scored_against_a_sheared_reference(tmp_path):
+    scan = read_scan(save(tmp_path / "series", slices(affine=tilted(1))))
+    write_labels(scan.voxels % 5, scan, tmp_path / "seg.nii.gz")
+    reference = read_scan(write_nifti(tmp_path / "truth.nii", scan.voxels[0] % 5, tilted(1), qform_code=0))
+    mask = read_scan(tmp_path / "seg.nii.gz")
+    assert np.array_equal(on_grid(mask.voxels, mask, reference, tmp_path), reference.voxels)
 
 
 def test_probabilities_share_the_grid_and_sum_to_one(tmp_path):
