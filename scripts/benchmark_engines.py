@@ -45,7 +45,7 @@ def forward_times(segmenter: Segmenter) -> dict[str, float]:
     forwards: dict[str, Callable[[torch.Tensor], object]] = {_PLAIN: lambda x: list(map(plain, x.split(1)))}
     for engine, precision in _BACKENDS:
         backend = make_backend(segmenter.network, segmenter.plan, device=cpu, engine=engine, precision=precision)
-        forwards["The default" if engine == "auto" else f"`{engine}`, {precision}"] = backend
+        forwards["The default" if engine == "auto" else f"{engine}, {precision}"] = backend
     # In turns, as a machine's speed drifts. The first is a warm-up.
     turns = [{name: milliseconds(forward, slices) for name, forward in forwards.items()} for _ in range(4)]
     return {name: median(turn[name] for turn in turns[1:]) for name in forwards}

@@ -45,7 +45,7 @@ class Benchmark:
         return f"Commit {ours} beside the baseline {baseline}, on {hardware}."
 
     def commands(self) -> str:
-        checkouts = {"`medunet predict`": CHECKOUT, "The baseline": self.options.baseline}
+        checkouts = {"medunet predict": CHECKOUT, "The baseline": self.options.baseline}
         for name, checkout in checkouts.items():
             self._run(f"{name}, first use", self._predict(ONE), checkout)
         rows = []
@@ -63,10 +63,10 @@ class Benchmark:
         config = ["--config_file", bundle / "configs/inference.json", "--dataset_dir", scans, "--output_dir"]
         call = "import sys, medunet_monai; medunet_monai.predict(*sys.argv[1:])"
         commands: dict[str, Sequence[object]] = {
-            "`medunet predict`": self._predict(ONE),
-            "`medunet predict --bundle medu_net`": [*self._predict(ONE), "--bundle", "medu_net"],
-            "`predict()` from Python": [PYTHON, "-c", call, scans, self.output_dir],
-            "`python -m monai.bundle run`": [PYTHON, "-m", "monai.bundle", "run", *config, self.output_dir],
+            "medunet predict": self._predict(ONE),
+            "medunet predict --bundle medu_net": [*self._predict(ONE), "--bundle", "medu_net"],
+            "predict() from Python": [PYTHON, "-c", call, scans, self.output_dir],
+            "python -m monai.bundle run": [PYTHON, "-m", "monai.bundle", "run", *config, self.output_dir],
         }
         rows = [[name, str(self._best(name, command))] for name, command in commands.items()]
         stock = [PYTHON, SCRIPTS / "stock_predict.py", bundle, scans, self.output_dir]
@@ -94,7 +94,7 @@ class Benchmark:
         settings = {"plan_overrides": plan, "network": network | {"classes": len(names)}}
         flags = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
         run = self._run(f"{MANY_CLASSES} classes", [*self._predict(LARGE), "--trust", *flags])
-        return markdown_table(["`medunet predict`", LARGE], [[f"MU-Net with {MANY_CLASSES} classes", str(run)]])
+        return markdown_table(["medunet predict", LARGE], [[f"MU-Net with {MANY_CLASSES} classes", str(run)]])
 
     def backends(self) -> str:
         thin = [word for case in self.options.thin for word in ("--thin", *case)]
@@ -109,13 +109,13 @@ class Benchmark:
         return markdown_table(["Training", "Time and memory", "Mean Dice in validation"], [row])
 
     def nnunet(self) -> str:
-        ours = self._ours.get(EIGHT) or self._best("`medunet predict`", self._predict(EIGHT))
+        ours = self._ours.get(EIGHT) or self._best("medunet predict", self._predict(EIGHT))
         rows = []
         for name, flags in (("nnU-Net 2D without mirroring", ["--disable_tta"]), ("nnU-Net 2D", [])):
             command = [*self._peer.command(self.scans[EIGHT], self.output_dir), *flags]
             run = self._run(name, command, environment=self._peer.environment)
             rows.append([name, str(run), _gain(run.seconds, ours.seconds)])
-        return markdown_table(["Command", EIGHT, "Our gain"], [["`medunet predict`", str(ours), "1×"], *rows])
+        return markdown_table(["Command", EIGHT, "Our gain"], [["medunet predict", str(ours), "1×"], *rows])
 
     def preparation(self) -> str:
         """What a later run finds ready in the work folder."""
