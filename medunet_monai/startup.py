@@ -112,6 +112,3 @@ def import_monai_for_command() -> None:
     """For a process that is ours alone: what is loaded so far is never searched for garbage, not even at exit."""
     import_monai()
     gc.freeze()
-
-
-import_monai_for_inference = import_monai_for_command

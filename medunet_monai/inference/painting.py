@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from medunet_monai.preprocessing.axes import Box, span
@@ -45,7 +46,7 @@ class _Axis:
         self.below, self.above = np.floor(positions).astype(int), np.ceil(positions).astype(int)
         self.weights = (positions - self.below).astype(np.float32)
 
-    def around(self, hits: np.ndarray) -> slice:
+    def around(self, hits: ArrayLike) -> slice:
         """The fine pixels that the span of the coarse `hits` has a share in."""
         coarse = span(hits)
         return slice(int(self.above.searchsorted(coarse.start)), int(self.below.searchsorted(coarse.stop)))

@@ -73,7 +73,7 @@ def stream_labels(
         run = slice(start, min(box[0].stop, start + step))
         slices = np.arange(run.start, run.stop)
         scores = _mean_scores(sources, slices, size) if at_full_size else sources[0](slices)
-        paint_labels(scores, size, labels[0, run, *inside], place)
+        paint_labels(scores, size, labels[0, run, inside[0], inside[1]], place)
         if probabilities is not None:
             levels = (scores[:, :, *place] * 255).round().byte()
             probabilities[:, run, *inside] = levels.transpose(0, 1).cpu().numpy()
