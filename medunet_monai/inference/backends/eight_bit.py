@@ -72,7 +72,6 @@ class _Rounding:
 
     steps_per_unit: Tensor
     zero: int
-    lowest: int
     weight: Tensor
     weight_steps: Tensor
 
@@ -80,14 +79,12 @@ class _Rounding:
     def of(cls, ranges: Ranges, weight: Tensor, transposed: bool) -> "_Rounding":
         low, high = torch.tensor(ranges.low), torch.tensor(ranges.high)
         if not low.any():
-            steps, zero, lowest = high / 255, 0, 0
-        elif transposed:  # OpenVINO's integer deconvolution takes no zero point
-            steps, zero, lowest = torch.maximum(high, -low) / 127, 0, -128
+            steps, zero = high / 255, 0
         else:
             zeros = torch.arange(1, 255)[:, None]
             choices = torch.maximum(high / (255 - zeros), -low / zeros)
             best = int(choices.sum(1).argmin())
-            steps, zero, lowest = choices[best], best + 1, 0
+            steps, zero = choices[best], best + 1
         # A channel's own step would round it best, and one for all channels would round the weights best, since these
         # take the steps up. Halfway has a third of the error of either, and leaves quiet channels room.
         largest = steps.max().clamp(min=1e-8)
@@ -95,11 +92,10 @@ class _Rounding:
         weight = weight.detach() * (steps.view(-1, 1, 1, 1) if transposed else steps.view(1, -1, 1, 1))
         peaks = weight.abs().amax((0 if transposed else 1, 2, 3), keepdim=True)
         weight_steps = (peaks / _LARGEST_WEIGHT).clamp(min=1e-20)
-        return cls(1 / steps.view(1, -1, 1, 1), zero, lowest, (weight / weight_steps).round().char(), weight_steps)
+        return cls(1 / steps.view(1, -1, 1, 1), zero, (weight / weight_steps).round().char(), weight_steps)
 
     def codes(self, x: Tensor) -> Tensor:
-        scaled = x * self.steps_per_unit
-        return torch.fake_quantize_per_tensor_affine(scaled, 1.0, self.zero, self.lowest, self.lowest + 255)
+        return torch.fake_quantize_per_tensor_affine(x * self.steps_per_unit, 1.0, self.zero, 0, 255)
 
 
 class EightBit(nn.Module):
@@ -117,12 +113,13 @@ class EightBit(nn.Module):
     def _rounded(
         self, shared: dict[Any, tuple[Tensor, Tensor]], name: str, transposed: bool, x: Tensor, weight: Tensor
     ) -> tuple[Tensor, Tensor]:
-        if name not in self.ranges:
+        # OpenVINO's integer deconvolution takes no zero point, and on signed values it is slower than fp32's.
+        if name not in self.ranges or (transposed and any(self.ranges[name].low)):
             return x, weight
         if name not in self._roundings:
             self._roundings[name] = _Rounding.of(self.ranges[name], weight, transposed)
         rounding = self._roundings[name]
-        source = (id(x), self.ranges[name], rounding.lowest)  # convolutions that read one map round it once
+        source = (id(x), self.ranges[name])  # convolutions that read one map round it once
         if source not in shared:
             shared[source] = (x, rounding.codes(x))  # holding x keeps its id from being reused
         return shared[source][1], rounding.weight.float() * rounding.weight_steps
