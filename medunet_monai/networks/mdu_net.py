@@ -57,5 +57,5 @@ class MDUNet(PaddedNetwork):
             encoded.append(block(fusion(encoded)))
         decoded = encoded.copy()  # replaced from the bottom up
         for step in self.rising:
-            decoded[step.level] = step(encoded, decoded)  # type: ignore[call-overload]
+            decoded[step.level] = step(encoded, decoded)  # type: ignore[index]
         return self.classifier(decoded[0])

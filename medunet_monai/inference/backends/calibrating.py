@@ -44,7 +44,7 @@ def calibrate_bundle(root: Path, *, network: nn.Module, windows: Tensor, score: 
             calibration.attach(stored)
             dice = {f"dice_{precision}": score(stored, precision) for precision in ("int8", "fp32")}
             if all(value is not None and math.isfinite(value) for value in dice.values()):
-                calibration = Calibration(**dict(calibration) | dice)
+                calibration = Calibration.model_validate(dict(calibration) | dice)
     except (ConversionError, ValidationError):  # the second, for activations that are not finite
         logger.info("This network cannot run in 8 bits.")
         return None
