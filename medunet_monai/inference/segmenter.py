@@ -17,9 +17,9 @@ from medunet_monai.datasets.records import LabelledScan
 from medunet_monai.devices import choose_device
 from medunet_monai.errors import InputError, OptionError
 from medunet_monai.inference.finishing import postprocess, restored_probabilities
+from medunet_monai.inference.forking import LockPerProcess, avoid_inherited_threads
 from medunet_monai.inference.grids import Grid
 from medunet_monai.inference.inferer import SliceStreamInferer
-from medunet_monai.inference.forking import LockPerProcess, avoid_inherited_threads
 from medunet_monai.inference.memory import refusing_when_memory_ends
 from medunet_monai.inference.preparing import prepare_labelled, preprocess
 from medunet_monai.inference.steps import Item, Step, foreign_steps, name_of

@@ -71,4 +71,5 @@ def _size(plan: Plan) -> str:
 
 def _channels(plan: Plan) -> str:
     offsets = ", ".join(f"{offset:+g}" for offset in plan.context_mm)
-    return f"The slice's {plan.channels} channel(s)" + (f", then those of the slices at {offsets} mm." if offsets else ".")
+    neighbours = f", then those of the slices at {offsets} mm" if offsets else ""
+    return f"The slice's {plan.channels} channel(s){neighbours}."

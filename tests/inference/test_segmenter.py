@@ -1,4 +1,3 @@
-import bdb
 import multiprocessing
 import pickle
 import random
@@ -139,21 +138,6 @@ def test_loading_leaves_random_state_alone():
     assert state() == before
 
 
-def test_under_a_debugger(path):
-    class Stepping(bdb.Bdb):
-        """Stands in the first function of MONAI's parser, and reads its variables, as pdb does."""
-
-        def user_line(self, frame):
-            self.seen = dict(frame.f_locals)
-            self.set_next(frame)
-
-    debugger = Stepping()
-    labels = debugger.runcall(medunet_monai.segment, path, STORED, engine="torch", tta=False)
-    assert debugger.seen and labels.shape == (1, *LABELS.shape)
-    # pdb runs what is typed at its prompt in a frame whose `self` is the debugger.
-    assert Stepping().runeval("segmenter(bundle).plan.classes", {"segmenter": Segmenter, "bundle": STORED}) == 5
-
-
 def test_threads_share_one_and_a_copy_has_its_own(segmenter):
     images = [tensor(np.roll(VOXELS, shift, 0), AFFINE) for shift in range(6)]
     copy = pickle.loads(pickle.dumps(segmenter))
@@ -173,16 +157,18 @@ holder = threading.Thread(target=segmenter._turn.__enter__)
 holder.start(), holder.join()
 
 def inherited(_):
-    torch_labels = [m.segment(path, bundle), segmenter(path).labels]
-    return [labels.numpy() for labels in torch_labels]
+    results = [m.segment(path, bundle), segmenter(path).labels]
+    return [labels.numpy() for labels in results]
 
 with multiprocessing.get_context("fork").Pool(1) as pool:
     found = pool.map_async(inherited, [0]).get(120)[0] + [pool.map_async(segmenter, [path]).get(120)[0].labels.numpy()]
 assert all((labels == expected.numpy()).mean() > 0.99 for labels in found)
+print("all agree")
 """
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods() or sys.platform == "darwin", reason="no fork")
-def test_a_pool_forked_after_the_first_scan(path):
-    done = python("-c", FORKING, path, STORED)
-    assert done.returncode == 0, done.stderr
+def test_a_pool_forked_after_the_first_scan_and_under_pdb(path, tmp_path):
+    (tmp_path / "pool.py").write_text(FORKING)
+    done = python("-m", "pdb", "-c", "continue", "-c", "quit", tmp_path / "pool.py", path, STORED, input="")
+    assert "all agree" in done.stdout, done.stdout + done.stderr
