@@ -4,7 +4,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from medunet_monai.inference.engines import TorchEngine
+from medunet_monai.inference.backends.torch_backend import TorchBackend
 
 import medunet_monai as medunet
 from medunet_monai.configs.opening import open_config
@@ -85,7 +85,7 @@ def test_muon_steps_alike_with_and_without_a_cuda_graph():
 
 
 def test_inference_goes_on_with_smaller_batches_when_memory_runs_out(little_memory):
-    engine = TorchEngine(medunet.MUNet(1, 2).eval(), CUDA, "fp32")
+    engine = TorchBackend(medunet.MUNet(1, 2).eval(), CUDA, "fp32")
     windows, before = torch.rand(32, 1, 256, 256, device=CUDA), engine.batch_pixels
     with torch.no_grad():
         torch.testing.assert_close(engine(windows)[-1:], engine(windows[-1:]), atol=1e-2, rtol=1e-2)

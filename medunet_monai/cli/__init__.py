@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import medunet_monai
-from medunet_monai.cli import evaluation, prediction, sharing, training
+from medunet_monai.cli import evaluation, prediction, service, sharing, training
 from medunet_monai.errors import shortage, underlying_error
 from medunet_monai.process import INTERRUPTED, set_up_command
 
@@ -17,7 +17,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=medunet_monai.__version__)
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (prediction, training, evaluation, sharing):
+    for group in (prediction, service, training, evaluation, sharing):
         group.add_commands(commands)
     return root
 

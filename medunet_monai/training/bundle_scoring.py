@@ -38,7 +38,7 @@ class BundleScoring:
     ) -> None:
         if not dataset_dir:
             raise OptionError("Give the labelled set as --dataset_dir.")
-        dataset, names = open_dataset(Path(dataset_dir)), plan.class_names
+        dataset, names = open_dataset(Path(dataset_dir), classes=classes), plan.class_names
         if not any(match_classes(dataset.class_names, names)):
             if len(dataset.class_names) != len(names) or not (dataset.unnamed or are_unnamed(names)):
                 raise DatasetError(

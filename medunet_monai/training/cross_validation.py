@@ -68,7 +68,7 @@ def crossval(
     A network is a bundle, or an overlay on `bundle`. `seeds` lists the seeds to repeat each run with, or counts them
     from 0. Finished runs are kept, so the same call resumes.
     """
-    root, dataset = Path(output_dir), open_dataset(dataset_dir)
+    root, dataset = Path(output_dir), open_dataset(dataset_dir, classes=options.get("classes"))
     seeds = list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
     named = [networks] if isinstance(networks, str | Path) else networks or [bundle]
     entrants = [_entrant(network, root, bundle, overlays, trust, options) for network in named]

@@ -22,7 +22,7 @@ def quantise(root: Path, segmenter: Segmenter, windows: Tensor, cases: Sequence[
     """Without `cases` to compare on, the bundle uses 8 bits only when asked to."""
     plan, compared = segmenter.plan, cases[:: max(1, math.ceil(len(cases) / _COMPARED_CASES))]
 
-    def mean_dice(network: nn.Module, precision: str) -> float:
+    def mean_dice(network: nn.Module, precision: str) -> float | None:
         twin = Segmenter.from_parts(
             plan=plan,
             network=network,
@@ -32,10 +32,10 @@ def quantise(root: Path, segmenter: Segmenter, windows: Tensor, cases: Sequence[
         )
         references = (case.read() for case in compared)
         rows = [score_case(twin.label_scan(one.scan), one, plan.class_names, surfaces=False) for one in references]
-        return mean_of([row for case_rows in rows for row in case_rows]) or 0.0
+        return mean_of([row for case_rows in rows for row in case_rows]) or None
 
     result = calibrate_bundle(root, network=segmenter.network, windows=windows, score=mean_dice if compared else None)
-    if result and compared:
+    if result and result.dice_int8 is not None:
         logger.info(
             "Dice is %.3f in 8 bits and %.3f in fp32, so a CPU will %s.",
             *(result.dice_int8, result.dice_fp32, "use 8 bits" if result.lossless else "not use 8 bits by default"),

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from medunet_monai.bundle.load import load_plan
 from medunet_monai.class_names import match_classes
 from medunet_monai.datasets.check import check_dataset
+from medunet_monai.datasets.classes import without_unmarked
 from medunet_monai.datasets.phantom import phantom_set
 from medunet_monai.datasets.records import Case, LabelledSet
 from medunet_monai.datasets.split import resolve_fold
@@ -31,7 +32,7 @@ from medunet_monai.training.planning import make_plan
 from medunet_monai.training.settings import settings_of, stopped_settings
 
 DEFAULT_EPOCHS = 300
-PHANTOM_EPOCHS = 20
+PHANTOM_STEPS, PHANTOM_BATCH_SIZE = 130, 6
 logger = logging.getLogger(__name__)
 
 
@@ -101,24 +102,28 @@ class TrainingRun:
         sets = _renamed([phantom_set()] if dataset_dir is None else open_sets(dataset_dir, classes), overrides)
         _check_choices(sets, fold=fold, folds=folds, hold_out=hold_out, shares=shares)
         self.fold = resolve_fold(sets[0], fold) if len(sets) == 1 else 0 if fold is None else fold
-        self.folds, self.steps = folds, steps
-        default_epochs = PHANTOM_EPOCHS if self.on_phantom else DEFAULT_EPOCHS
-        self.epochs = epochs or (None if max_minutes or steps else default_epochs)
+        self.folds, self.epochs, self.steps = folds, epochs, steps
+        if not (epochs or steps or max_minutes):
+            self.epochs, self.steps = (None, PHANTOM_STEPS) if self.on_phantom else (DEFAULT_EPOCHS, None)
+        default_batch_size = PHANTOM_BATCH_SIZE if self.on_phantom else None
 
         self.starting_plan = load_plan(self.bundle_root) if finetune else None
         self.labeller = None if label_with is None else Segmenter(label_with, trust=trust, device=device)
-        kept = () if new_head or not self.starting_plan else _kept_classes(self.starting_plan, sets)
-        if any(dataset.unlabelled for dataset in sets) and not (self.labeller or (kept and keep_classes)):
+        inheritable = None if new_head else self.starting_plan
+        if any(one.unlabelled for one in sets) and not (self.labeller or (keep_classes and _kept(inheritable, sets))):
             raise OptionError("A set has images but no labels. Name a bundle to label it with --label_with.")
 
         self._open_folder(output_dir)
         stopped = stopped_settings(self.folder)
-        self.resumes, self.batch_size = bool(stopped), batch_size or stopped.get("batch_size")
+        self.resumes, self.batch_size = bool(stopped), batch_size or stopped.get("batch_size") or default_batch_size
         plan = Plan.from_dict(stopped["plan"], self.folder.checkpoint) if stopped else None
-        fallback = self.labeller.plan.class_names if self.labeller else ()
+        sets = [check_dataset(dataset, self.cache_dir / "scans") for dataset in sets]
+        if len(sets) > 1 or _kept(inheritable, sets):
+            # A class that a set lists but never marks would otherwise be unlearned from all else that knows it.
+            sets = [without_unmarked(dataset) for dataset in sets]
+        kept, fallback = _kept(inheritable, sets), self.labeller.plan.class_names if self.labeller else ()
         names = plan.class_names if plan else joint_classes(sets, kept, fallback)
         self.keeps_head = bool(kept) and names[: len(kept)] == kept
-        sets = [check_dataset(dataset, self.cache_dir / "scans") for dataset in sets]
         self.data = TrainingData.of(sets, names, fold=fold, folds=folds, hold_out=hold_out, shares=shares)
         logger.info("%s", self.data.describe())
         self._model_label(names, from_starting_weights=self.keeps_head and keep_classes)
@@ -201,8 +206,10 @@ def _check_choices(
             _check_number("Each of shares", share, whole=False)
 
 
-def _kept_classes(bundle: Plan, sets: list[LabelledSet]) -> tuple[str, ...]:
+def _kept(bundle: Plan | None, sets: list[LabelledSet]) -> tuple[str, ...]:
     """The bundle's classes, unless the sets have labels and share none of them."""
+    if bundle is None:
+        return ()
     labelled = [dataset for dataset in sets if not (dataset.holds_none or dataset.unlabelled)]
     shared = any(any(match_classes(dataset.class_names, bundle.class_names)) for dataset in labelled)
     return bundle.class_names if shared or not labelled else ()

@@ -11,6 +11,7 @@ from medunet_monai.bundle.load import misfits, read_weights
 from medunet_monai.class_names import match_classes
 from medunet_monai.devices import choose_device
 from medunet_monai.errors import BundleError
+from medunet_monai.networks.encoders import load_pretrained
 from medunet_monai.plan import Plan
 from medunet_monai.training.network import build_network
 from medunet_monai.training.run import TrainingRun
@@ -29,6 +30,8 @@ def new_network(*, run: TrainingRun, device: str | torch.device, he_initialisati
             nn.init.kaiming_normal_(layer.weight, mode="fan_out" if layer.transposed else "fan_in", generator=generator)
     if run.starting_plan:
         _inherit_weights(network, run, run.starting_plan)
+    elif not run.resumes:
+        load_pretrained(network)
     network.to(choose_device(device))
     if all(tensor.ndim <= 4 for tensor in network.state_dict().values()):
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -7,6 +7,7 @@ import medunet_monai
 from medunet_monai.bundle.layout import SHIPPED, TEMPLATES, read_metadata, shipped_folder
 from medunet_monai.configs import trust
 from medunet_monai.configs.opening import open_config
+from medunet_monai.configs.trusted import TUNABLE
 from medunet_monai.errors import BundleError
 from tests.sharing.samples import edit, labels
 
@@ -57,10 +58,16 @@ def test_our_own_bundles_pass(trained, name):
         ("inference", "network_def::features", [4096] * 5),
         ("inference", "network_def", UNET | {"num_res_units": 4000}),
         ("inference", "network_def", UNET | {"kernel_size": 4001}),
-        ("train", "experiment::output_dir", "elsewhere"),
-        ("train", "experiment::config", {"network_def": {}}),
+        ("train", "training_run::output_dir", "elsewhere"),
+        ("train", "training_run::trust", True),
+        ("train", "label_with", "hf://someone/else"),
+        ("train", "network_def", {"_target_": "medunet_monai.CENet", "pretrained": "a1_in1k"}),
+        ("train", "loss::gamma", "$lambda e: e.state.metrics['a'].x()"),
+        ("train", "loss::gamma", "$@plan.__class__"),
+        ("train", "train::handlers", [{"_target_": "CheckpointSaver", "save_dir": "elsewhere"}]),
+        ("train", "training_run::config", {"network_def": {}}),
         ("train", "train::dataset::cache_dir", "elsewhere"),
-        ("train", "train::preprocessing::transforms::2::knots", 10**10),
+        ("train", "augmentation::curve::knots", 10**10),
     ],
 )
 def test_a_config_that_is_more_than_data_is_refused_by_item(bundle, name, item, value):
@@ -98,7 +105,7 @@ def test_every_listed_component_exists():
     from monai.utils import optional_import
 
     locator = ComponentLocator()
-    for target in trust._TUNABLE:
+    for target in TUNABLE:
         module, _, name = target.rpartition(".")
         assert optional_import(module, name=name)[1] if module else locator.get_component_module_name(name), target
 
@@ -123,17 +130,6 @@ def test_the_users_own_options_may_run_code_and_logging_settings_never_do(bundle
     labels(scan, bundle, initialize=[touching(tmp_path / "ran")])
     assert (tmp_path / "ran").exists()
     assert not (tmp_path / "log").exists()
-
-
-def test_a_kept_template_keeps_its_bundles_open(bundle, tmp_path, monkeypatch):
-    later = shutil.copytree(TEMPLATES, tmp_path / "templates")
-    current = later / "inference.json"
-    current.write_text(current.read_text().replace("$@evaluator.run()", "$@evaluator.start()"))
-    monkeypatch.setattr(trust, "TEMPLATES", later)
-    monkeypatch.setattr(trust, "_known", trust._known.__wrapped__)
-    (later / "kept").mkdir()
-    shutil.copy(TEMPLATES / "inference.json", later / "kept")
-    assert trust.read_untrusted(bundle / "configs/inference.json")["run"] == ["$@evaluator.run()"]
 
 
 def test_a_strangers_text_stays_text_in_a_bundle_tuned_from_it(bundle, clinic, tmp_path):
