@@ -1,6 +1,7 @@
 """A folder for each case, with its scan and a folder of masks: `p1/ct.nii.gz`, `p1/segmentations/liver.nii.gz`."""
 
 import csv
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,9 @@ from medunet_monai.datasets.records import LabelledSet
 from medunet_monai.errors import DatasetError
 from medunet_monai.io.labels.read import label_files
 
+logger = logging.getLogger(__name__)
+
+_TABLE = "meta.csv"
 _MODALITIES = {"ct": "CT", "mr": "MR", "mri": "MR"}
 _SCAN_NAMES = (*_MODALITIES, "image", "img", "imaging", "volume", "scan")
 
@@ -26,6 +30,10 @@ def open_case_folders(manifest: Manifest) -> LabelledSet | None:
     if 2 * len(scans.keys() & labels.keys()) <= len(scans):
         return None
     parts = _parts_in_table(folder)
+    if (table := file_named(folder, _TABLE)) and (unlisted := [p.name for p in scans if p.name not in parts]):
+        logger.warning(
+            "%s gives no split for %d cases, such as %s. They may be trained on.", table, len(unlisted), unlisted[0]
+        )
     entries = []
     for place, scan in scans.items():
         name = place.relative_to(folder).as_posix()
@@ -55,7 +63,7 @@ def _scan_in(place: Path) -> Path | None:
 
 def _parts_in_table(folder: Path) -> Mapping[str, str]:
     """TotalSegmentator's `meta.csv` puts each `image_id` in a `split`."""
-    if not (path := file_named(folder, "meta.csv")):
+    if not (path := file_named(folder, _TABLE)):
         return {}
     try:
         lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()

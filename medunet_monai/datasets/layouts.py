@@ -40,8 +40,8 @@ def open_dataset(
 
     `modality` picks the CT or MR of CHAOS and AMOS, and for other sets replaces what they declare. `classes` selects,
     renames and merges, as in `["liver", "spleen=Milz", "kidney=left kidney+right kidney"]`. With `skip_lacking`, as for
-    one set of several, it may name classes that this set lacks. With `allow_unlabelled`, a folder of scans without labels
-    opens as a set that is marked `unlabelled`.
+    one set of several, it may name classes that this set lacks. With `allow_unlabelled`, a folder of scans without
+    labels opens as a set that is marked `unlabelled`.
     """
     dataset = find_dataset(path, modality=modality, classes=classes, skip_lacking=skip_lacking)
     if dataset is None and allow_unlabelled and (scans := open_unlabelled(manifest := _manifest_at(path))):
