@@ -22,6 +22,7 @@ from medunet_monai.inference.roll import label_any_roll
 from medunet_monai.inference.streaming import Member, StreamSettings, stream_labels
 from medunet_monai.inference.upright import carry_back, needs_reformat, reformat
 from medunet_monai.io.tensor import tensor_to_scan
+from medunet_monai.io.zeros import lazy_zeros_like
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.axes import SliceAxes
 from medunet_monai.preprocessing.intensity import ScaledView, View, scale_intensity
@@ -103,7 +104,7 @@ class SliceStreamInferer(Inferer):
         self, scan: Scan, unscaled: bool, members: list[Member], probabilities: np.ndarray | None
     ) -> tuple[np.ndarray, Measures]:
         step, axes, measures = self.plan.channels, best_axes(scan, self.plan), []
-        labels = _untouched_zeros(scan.voxels[::step], self.plan.label_dtype)
+        labels = lazy_zeros_like(scan.voxels[::step], self.plan.label_dtype)
         for frame in range(len(labels)):
             one = replace(scan, voxels=scan.voxels[frame * step : (frame + 1) * step])
             outputs = [labels[frame : frame + 1], *([] if probabilities is None else [probabilities])]
@@ -139,12 +140,6 @@ class SliceStreamInferer(Inferer):
                     raise InputError("it does not fit in the GPU's memory. Pass --device cpu.") from error
                 self._scores_at_once //= 4
                 outputs[0].fill(0)
-
-
-def _untouched_zeros(like: np.ndarray, dtype: str) -> np.ndarray:
-    """As `zeros_like`, but a page takes no memory until something is written to it."""
-    order = np.argsort([-abs(stride) for stride in like.strides], kind="stable")
-    return np.zeros(np.array(like.shape)[order], dtype).transpose(np.argsort(order))
 
 
 def _stacked(measures: Sequence[Measures]) -> Measures:
