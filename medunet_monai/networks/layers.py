@@ -36,7 +36,10 @@ def upconvolution(in_channels: int, out_channels: int) -> nn.ConvTranspose2d:
 
 
 def enlarge(x: Tensor, factor: int) -> Tensor:
-    return x if factor == 1 else F.interpolate(x, scale_factor=float(factor), mode="bilinear", align_corners=False)
+    if factor == 1:
+        return x
+    # Given one factor, TorchScript makes the list in a loop, which OpenVINO cannot convert.
+    return F.interpolate(x, scale_factor=[float(factor), float(factor)], mode="bilinear", align_corners=False)
 
 
 @torch.jit.unused

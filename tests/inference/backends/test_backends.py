@@ -62,8 +62,8 @@ def test_networks_with_several_outputs_or_needs_of_size(kind, plan, engine):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_as_monai_deploy_hands_it_over():
-    windows = torch.rand(2, 1, 16, 16)
-    torch.testing.assert_close(backend(torch.jit.script(Greys()))(windows), Greys()(windows))
+    network, windows = medunet.MUNet(1, 3, features=(6,) * 5).eval(), torch.rand(2, 1, 16, 48)
+    torch.testing.assert_close(backend(torch.jit.script(network))(windows), network(windows), atol=1e-4, rtol=1e-3)
 
 
 def test_a_network_that_converts_wrongly_runs_on_torch_unless_openvino_is_asked_for():
