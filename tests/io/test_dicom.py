@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -299,3 +302,20 @@ def test_a_damaged_series_leaves_its_neighbour_alone(tmp_path):
     found = find_sources(tmp_path)
     assert [path.name for path, _ in found.refused] == ["9.dcm"] and len(found.sources) == 1
     assert_reads(found.sources[0])
+
+
+KILLED_WHILE_DECODING = """
+import os, sys
+from medunet_monai.io import child_process, read
+decompress = child_process.decompress
+child_process.decompress = lambda *arguments: os._exit(decompress(*arguments).size)
+read.read_scan(sys.argv[1])
+"""
+
+
+def test_a_kill_while_decoding_leaves_no_pixels_behind(tmp_path):
+    series = save(tmp_path / "series", slices(), syntax=uid.JPEGLosslessSV1)
+    before = set(tmp_path.rglob("*"))
+    environment = os.environ | dict.fromkeys(("TMPDIR", "TEMP", "HOME"), str(tmp_path))
+    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_DECODING, series], env=environment).returncode == 42
+    assert set(tmp_path.rglob("*")) == before
