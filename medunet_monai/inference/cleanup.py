@@ -21,12 +21,6 @@ _SMALLEST_CUT_PIECE = 0.01  # of the largest piece
 _EDGE_SLACK = 1  # voxels, along axes long enough to have been resampled
 
 
-def pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Connected pieces numbered from 1, and the size of each."""
-    numbered, _ = ndimage.label(mask, np.ones((3, 3, 3), dtype=bool))
-    return numbered, np.bincount(numbered[mask])[1:]
-
-
 def _faces(found: Pieces, offset: Box, scanned: Box) -> np.ndarray:
     """For each piece, which of the six sides of the scanned region it reaches."""
     shift = np.array([part.start for part in offset])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from medunet_monai.datasets.records import LabelledScan
-from medunet_monai.inference.cleanup import pieces
+from medunet_monai.inference.pieces import Pieces
 from medunet_monai.plan import ACQUIRED, Plan
 from medunet_monai.preprocessing.axes import SliceAxes
 from medunet_monai.preprocessing.body import body_box
@@ -59,11 +59,11 @@ class Fingerprint:
         counts, outlines = _areas_and_outlines(labels, classes, pixel)
         present = np.where(counts > 0, 1.0, np.nan)
         one_piece, rightward = present.copy(), present.copy()
-        across = 0 if axes.plane == "sagittal" else 1
+        pieces, across = Pieces(labels), 0 if axes.plane == "sagittal" else 1
         for index, box in enumerate(ndimage.find_objects(labels), start=1):
             if box is not None:
                 mask = labels[box] == index
-                one_piece[index] = pieces(mask)[1].max() >= _ONE_PIECE * counts[index]
+                one_piece[index] = pieces.sizes[pieces.classes == index].max() >= _ONE_PIECE * counts[index]
                 profile = mask.sum(axis=(1 - across, 2))
                 centre = np.average(np.arange(box[across].start, box[across].stop) + 0.5, weights=profile)
                 rightward[index] = (centre - body[across].start) / box_shape(body)[across] - 0.5
