@@ -42,6 +42,23 @@ def phantoms(tmp_path_factory):
     return write_phantoms(tmp_path_factory.mktemp("phantoms"))
 
 
+# Between them these touch every part of torch that we use: tracing, export, autocast, optimisers and loading.
+_WITH_THE_NEWEST_TORCH = (
+    "test_losses.py",
+    "test_shipped.py",
+    "test_migration.py",
+    "test_muon.py",
+    "test_deploy_and_label.py",
+    "test_encoders.py",
+    "test_onnx.py",
+)
+
+
+def pytest_itemcollected(item):
+    if item.path.name in _WITH_THE_NEWEST_TORCH:
+        item.add_marker("newest_torch")
+
+
 def pytest_configure():
     """Parallel workers, and the commands that they start, would otherwise fight over every core."""
     if "PYTEST_XDIST_WORKER" in os.environ:

@@ -1,18 +1,24 @@
 """What users type, through each interface."""
 
+import os
 import shutil
+import signal
+import subprocess
+import sys
 
 import nibabel as nib
 import numpy as np
 import pytest
+import torch
 
 import medunet_monai as medunet
 from medunet_monai.bundle.layout import read_metadata, shipped_folder
 from medunet_monai.cli import main
+from medunet_monai.datasets.phantom import phantom
 from medunet_monai.evaluation.scoring import read_scores
 from medunet_monai.io.read import read_scan
 from medunet_monai.io.write import write_scan
-from tests.helpers import QUICK, flags, labels_in, python
+from tests.helpers import QUICK, REPOSITORY, dice, flags, labels_in, python
 
 BUNDLE = shipped_folder("mu_net")
 
@@ -26,15 +32,68 @@ def test_help_does_not_wait_for_torch():
     assert "crossval" in done.stdout and "torch" not in done.stderr and "numpy" not in done.stderr
 
 
-def test_training_with_no_data_learns_a_phantom_and_says_so(tmp_path):
-    done = bundle_run(
-        "training", *flags(QUICK | {"epochs": 1, "finetune": "false"}), config=BUNDLE / "train.json", cwd=tmp_path
-    )
+def test_the_readmes_training_learns_the_phantom_and_says_so(tmp_path):
+    narrow = {"network_def::features": [16, 16, 32, 32, 32], "finetune": "false"}
+    done = bundle_run("training", *flags(narrow), config=BUNDLE / "train.json", cwd=tmp_path)
     assert done.returncode == 0 and "ERROR" not in done.stdout + done.stderr, done.stderr
     (run,) = (tmp_path / "runs").iterdir()
     assert "generated phantom" in done.stdout and "generated phantom" in (run / "docs/README.md").read_text("utf-8")
-    assert {"phantom_seg.nii.gz", "phantom_preview.png"} <= {path.name for path in (run / "training/example").iterdir()}
-    assert read_metadata(run)["training"]["started_from"] is None
+    metadata = read_metadata(run)
+    assert metadata["training"]["started_from"] is None and min(metadata["validation"]["dice"]) > 0.9
+    unseen, found = phantom(1000).labels, labels_in(run / "training/example/phantom_seg.nii.gz")
+    assert min(dice(found == organ, unseen == organ) for organ in range(1, 5)) > 0.9
+
+
+def test_monais_command_takes_folders_as_they_are_typed(phantoms, tmp_path):
+    shutil.copytree(phantoms / "images", tmp_path / "2024", ignore=shutil.ignore_patterns("p[1-9]*"))
+    done = bundle_run(
+        "--dataset_dir", "2024", "--output_dir=a,b#1", config=BUNDLE / "configs/inference.json", cwd=tmp_path
+    )
+    assert done.returncode == 0 and (tmp_path / "a,b#1/p0_seg.nii.gz").is_file(), done.stderr
+
+
+def started(*arguments, **settings):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=REPOSITORY, **settings)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
+def test_ctrl_c_during_imports_ends_in_a_line(tmp_path):
+    process = started("-X", "importtime", "-m", "medunet_monai", "predict", "scans", tmp_path)
+    next(line for line in process.stderr if b"torch._utils" in line)
+    process.send_signal(signal.SIGINT)
+    rest = process.communicate()[1]
+    assert process.returncode == 130 and b"Stopped." in rest and b"Traceback" not in rest
+
+
+FILLS_UP = """
+import resource, signal, sys
+import medunet_monai
+from medunet_monai.cli import main
+
+def fill_up(schedule, engine):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))
+
+medunet_monai.Schedule.advance = fill_up
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="limits the size of files")
+def test_a_disk_that_fills_during_an_epoch_ends_in_a_line_on_any_terminal(phantoms, tmp_path):
+    options = ("--epochs", 3, "--batch_size", 1, "--set", "network_def::features=[4,4,4,4,4]")
+    arguments = ("-c", FILLS_UP, "train", phantoms, tmp_path / "ré×", *options)
+    process = started(*arguments, env=os.environ | {"PYTHONIOENCODING": "cp932"})
+    out, errors = process.communicate()
+    assert process.returncode == 1 and b"File too large" in errors.splitlines()[-1], errors
+    assert b"Writing to" in out and b"Traceback" not in out + errors, errors
+
+
+def test_a_run_leaves_the_callers_random_numbers_alone(phantoms, tmp_path):
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()
+    medunet.train(phantoms, tmp_path / "run", **QUICK | {"epochs": 1})
+    assert before[0].equal(torch.get_rng_state()) and np.array_equal(before[1], np.random.get_state()[1])
 
 
 @pytest.mark.parametrize(

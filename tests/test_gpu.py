@@ -4,11 +4,11 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from medunet_monai.inference.backends.torch_backend import TorchBackend
 
 import medunet_monai as medunet
 from medunet_monai.configs.opening import open_config
 from medunet_monai.datasets.phantom import phantom
+from medunet_monai.inference.backends.torch_backend import TorchBackend
 from tests.helpers import dice, greys_plan, tensor
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

@@ -66,7 +66,6 @@ def install(requirement, root):
 
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
 def test_an_installed_package_trains_and_predicts_anywhere_and_offline(package, tmp_path):
-    pytest.importorskip("hatchling")
     source, work, home = (tmp_path / name for name in ("source", "work", "home"))
     for folder in (source, work, home):
         folder.mkdir()

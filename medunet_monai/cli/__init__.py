@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import medunet_monai
 from medunet_monai.cli import evaluation, prediction, service, sharing, training
 from medunet_monai.errors import shortage, underlying_error
-from medunet_monai.process import INTERRUPTED, set_up_command
+from medunet_monai.process import set_up_command, stopping_at_ctrl_c
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,10 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if settings or not options.keys().isdisjoint(("trust", "overlays", "networks")):
         sys.path.append("")  # for the user's own classes, as `python -m monai.bundle` finds them; last, to hide nothing
     try:
-        command(**options | settings)
-    except KeyboardInterrupt:
-        print(INTERRUPTED, file=sys.stderr)
-        raise SystemExit(130) from None
+        with stopping_at_ctrl_c():
+            command(**options | settings)
     except Exception as error:
         if plain := underlying_error(error) or shortage(error):
             raise SystemExit(str(plain)) from None

@@ -37,7 +37,9 @@ def add_command(commands: Any, run: Command, help: str, **positionals: str) -> a
 
 def add_config_options(parser: argparse.ArgumentParser) -> None:
     add_option(parser, "device", "cpu, cuda or cuda:N (default: CUDA where there is one)")
-    add_option(parser, "precision", "fp32 turns mixed precision off; int8 is for inference", choices=("auto", "fp32", "int8"))
+    add_option(
+        parser, "precision", "fp32 turns mixed precision off; int8 is for inference", choices=("auto", "fp32", "int8")
+    )
     add_option(parser, "trust", "run the code that the bundle's configs name", action="store_true")
     add_option(
         parser,

@@ -1,4 +1,4 @@
-"""The one place that looks at the call stack, for what MONAI does not pass to a config's components.
+"""The one place that looks among MONAI's frames, for what it does not pass to a config's components.
 
 MONAI builds them from inside its parser's and its workflow's methods, so both are among their callers.
 """

@@ -17,7 +17,10 @@ def open_sets(folders: str | Path | Sequence[str | Path], classes: Sequence[str]
     listed = [folders] if isinstance(folders, str | Path) else list(folders)
     if not listed or "" in listed:
         raise OptionError("dataset_dir must name folders, but is empty.")
-    return [open_dataset(Path(folder), classes=classes, skip_lacking=len(listed) > 1, allow_unlabelled=True) for folder in listed]
+    return [
+        open_dataset(Path(folder), classes=classes, skip_lacking=len(listed) > 1, allow_unlabelled=True)
+        for folder in listed
+    ]
 
 
 def joint_classes(

@@ -42,9 +42,7 @@ def sets(tmp_path_factory):
     return {
         "all": write_set(root / "all", {name: (organ, organ) for name, organ in ALL.items()}, licence="CC BY-NC 4.0"),
         "large": write_set(root / "large", {"Spleen": (4, 1), "Liver": (1, 2)}, first=3, licence="CC0"),
-        "kidneys": write_set(
-            root / "kidneys", {"kidney_left": (3, 7), "Kidney_R": (2, 420)}, first=6, licence="CC0"
-        ),
+        "kidneys": write_set(root / "kidneys", {"kidney_left": (3, 7), "Kidney_R": (2, 420)}, first=6, licence="CC0"),
     }
 
 

@@ -1,16 +1,21 @@
 import json
 import logging
 import signal
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 import medunet_monai as medunet
 from medunet_monai.bundle.layout import read_metadata, shipped_folder, shipped_overlays
+from medunet_monai.bundle.recipe import bundle_configs
+from medunet_monai.configs.opening import open_config
+from medunet_monai.configs.trust import read_untrusted
 from medunet_monai.errors import MedunetError
 from medunet_monai.training.folder import RunFolder
 from medunet_monai.training.schedule import Schedule
-from tests.helpers import QUICK, python, weights
+from tests.helpers import QUICK, python, weights, write_phantoms
 
 KILLED_IN_THE_THIRD_EPOCH = """
 import json, os, signal, sys
@@ -55,6 +60,22 @@ def test_a_killed_and_resumed_run_ends_like_an_uninterrupted_one(phantoms, tmp_p
         medunet.train(phantoms, cut, **options)
     assert "Resuming after epoch" in caplog.text
     assert same(cut, medunet.train(phantoms, tmp_path / "whole", **options))
+
+
+def test_a_resume_is_refused_once_a_mask_has_changed(tmp_path, monkeypatch):
+    folder, advance = write_phantoms(tmp_path / "set"), Schedule.advance
+
+    def advance_or_stop(self, engine):
+        advance(self, engine)
+        if engine.state.epoch == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Schedule, "advance", advance_or_stop)
+    with pytest.raises(KeyboardInterrupt):
+        medunet.train(folder, tmp_path / "run", **QUICK)
+    write_phantoms(folder, change=lambda case: replace(case, labels=np.roll(case.labels, 2, axis=0)))
+    with pytest.raises(MedunetError, match="other settings: images and masks"):
+        medunet.train(folder, tmp_path / "run", **QUICK)
 
 
 def test_no_run_writes_over_a_run_or_a_shipped_bundle(finished, phantoms, tmp_path):
@@ -113,15 +134,16 @@ def test_fine_tuning_keeps_the_weights_and_replaces_the_head_for_new_classes(fin
     assert "head is replaced" in caplog.text
 
 
-@pytest.mark.parametrize("overlay", shipped_overlays())
-def test_each_shipped_overlay_trains_a_bundle_that_needs_no_trust(overlay, phantoms, tmp_path):
-    small = {"plan_overrides::window": [32, 32], "epochs": 1, "batch_size": 12, "device": "cpu"}
+# Those that only name a network of ours are held to the networks' contract, and take seconds each to train.
+@pytest.mark.parametrize("overlay", ["unet", "ce_net", "ablation_none", "mu_net_paper", "medu_net_paper"])
+def test_a_shipped_overlay_trains_a_bundle_that_needs_no_trust(overlay, phantoms, tmp_path):
+    small = {"plan_overrides::window": [32, 32], "steps": 1, "batch_size": 2, "device": "cpu"}
     bundle = medunet.train(phantoms, tmp_path / "run", overlays=[overlay], **small)
     assert medunet.segment(phantoms / "images/p0.nii.gz", bundle, engine="torch").shape == (1, 48, 40, 8)
 
 
-def test_another_monai_network_plugs_in_by_config(phantoms, tmp_path):
-    network = {"_target_": "SegResNet", "spatial_dims": 2}
-    bundle = medunet.train(phantoms, tmp_path / "run", epochs=1, device="cpu", network_def=network)
-    assert read_metadata(bundle)["name"] == "SegResNet"
-    assert medunet.segment(phantoms / "images/p0.nii.gz", bundle).shape == (1, 48, 40, 8)
+@pytest.mark.parametrize("overlay", shipped_overlays())
+def test_each_shipped_overlay_gives_configs_that_need_no_trust(overlay, tmp_path):
+    recipe = open_config("mu_net", "train", overlays=[overlay]).get()
+    (tmp_path / "train.json").write_text(json.dumps(bundle_configs(recipe)["train.json"]))
+    assert read_untrusted(tmp_path / "train.json")["network_def"] == recipe["network_def"]
