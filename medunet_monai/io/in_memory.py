@@ -14,7 +14,7 @@ from nibabel import AnalyzeImage, Nifti1Image, Nifti1Pair
 from nibabel.spatialimages import SpatialImage
 
 from medunet_monai.io.geometry import LPS_TO_RAS, check_affine
-from medunet_monai.io.nifti import _place as place
+from medunet_monai.io.nifti import place
 from medunet_monai.io.read import read_scan
 from medunet_monai.io.refusals import refusal, refusing
 from medunet_monai.io.tensor import scan_to_tensor, tensor_to_scan, usable_voxels

@@ -14,6 +14,7 @@ from nibabel.spatialimages import HeaderDataError
 from medunet_monai.io.geometry import check_affine, is_usable, with_slice_axis
 from medunet_monai.io.refusals import EXPORT_AGAIN, check_shape, refusal, refusing
 from medunet_monai.io.values import CHUNK_VOXELS, finite_range, fits_float32
+from medunet_monai.io.zeros import lazy_zeros
 from medunet_monai.scan import Scan, Source
 
 _UNITS = {1: ("metres", 1000.0), 3: ("microns", 0.001)}  # by the low three bits of xyzt_units
@@ -36,7 +37,7 @@ def read_nifti(source: Source) -> Scan:
         if sum(size > 1 for size in (*shape[3:], colours)) > 1:
             raise refusal(path, "has several frames of several components each. Split it into 3D or 4D files.")
         scan = Scan(voxels=np.empty(0), affine=np.eye(4), spatial_dims=min(rank, 3), source=source, header=header)
-        _place(scan, path, single_slice=grid[2] == 1)
+        place(scan, path, single_slice=grid[2] == 1)
         values = _read_values(source, header, math.prod(shape) * colours)
     if colours > 1:
         scan.voxels = values.reshape((colours, *grid), order="F")[:3]
@@ -73,7 +74,7 @@ def _read_header(source: Source) -> tuple[Nifti1Header, bool]:
     raise refusal(source.path, f"is not a NIfTI file, despite its name. {EXPORT_AGAIN}")
 
 
-def _place(scan: Scan, path: Path, *, single_slice: bool) -> None:
+def place(scan: Scan, path: Path, *, single_slice: bool) -> None:
     """Set the scan's affine from the form that can be trusted, and say how far."""
     header = scan.header.copy()
     spacing = np.abs(header["pixdim"][1:4])
@@ -142,7 +143,7 @@ def _read_values(source: Source, header: Nifti1Header, count: int) -> np.ndarray
         converted = scaling != (1, 0) or stored.newbyteorder("=") == np.float64
         for target in (np.float32, np.float64) if converted else (stored.newbyteorder("="),):
             file.seek(offset)
-            values = np.empty(count, target)
+            values = lazy_zeros([count], target)
             if _fill(values, file, stored, scaling if converted else None):
                 break
         file.read(1)  # reaching the end makes gzip verify its checksum

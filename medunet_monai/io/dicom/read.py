@@ -14,6 +14,7 @@ from medunet_monai.io.dicom.stack import stack
 from medunet_monai.io.refusals import refusing
 from medunet_monai.io.tilt import shear_notes
 from medunet_monai.io.values import fits_float32
+from medunet_monai.io.zeros import lazy_zeros
 from medunet_monai.scan import Scan, Source
 
 _KIND = "a DICOM image"
@@ -59,13 +60,13 @@ def _read_voxels(slices: list[Slice]) -> np.ndarray:
     shape = (len(slices), *slices[0].shape)
     scalings = {image.rescale for image in slices}
     if scalings == {(1, 0)}:
-        voxels = np.empty(shape, np.result_type(*set(map(stored_type, slices))))
+        voxels = lazy_zeros(shape, np.result_type(*set(map(stored_type, slices))))
         for index, values in _stored_values(slices):
             voxels[index] = values
         return voxels
     are_shifts = all(slope == 1 and intercept.is_integer() and abs(intercept) < 2**15 for slope, intercept in scalings)
     for dtype in (np.int16, np.float32, np.float64)[0 if are_shifts else 1 :]:
-        voxels = np.empty(shape, dtype)
+        voxels = lazy_zeros(shape, dtype)
         if _fill_scaled(voxels, slices):
             break
     return voxels
