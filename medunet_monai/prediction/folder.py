@@ -10,7 +10,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from medunet_monai.errors import OutputError
 from medunet_monai.io.atomic import PARTIAL_PREFIX, make_folder, remove_partials
 from medunet_monai.prediction import staging
-from medunet_monai.prediction.listing import STAGING_PREFIX, Listing, RecordCache
+from medunet_monai.prediction.listing import FOLDER_RECORD, STAGING_PREFIX, Listing, RecordCache
 from medunet_monai.prediction.result import Result, Stem
 
 logger = logging.getLogger(__name__)
@@ -25,6 +25,8 @@ class OutputFolder:
         self.path = Path(path)
         self._cache: RecordCache = {}
         self._listings: dict[Path, Listing] = {}
+        self._nested: set[Path] = set()
+        self._linked: set[Path] = set()
         self._locks: list[BaseFileLock] = []
         self._inode: int | None = None
 
@@ -46,7 +48,7 @@ class OutputFolder:
         self.survey()
 
     def close(self) -> None:
-        self._listings = {}
+        self._listings, self._linked = {}, set()
         while self._locks:
             self._locks.pop().release()
 
@@ -64,18 +66,31 @@ class OutputFolder:
 
     def survey(self) -> None:
         """List the folder and all below it. Without the lock, as in a dry run, nothing is changed."""
-        self._listings, pending = {}, [self.path]
+        self._listings, self._nested = {}, set()
+        pending = [*self._linked, self.path]
         while pending:
-            listing = self.listing(pending.pop())
-            if self._locks:
-                listing = self._settled(listing)
-            below = (listing.path / name for name in reversed(listing.subfolders()))
-            pending += (folder for folder in below if not folder.is_symlink())
+            listing = self._settled(Listing(pending.pop(), self._cache))
+            if listing.path != self.path and (FOLDER_RECORD in listing.names or listing.path.parent in self._nested):
+                self._nested.add(listing.path)
+            pending += (listing.path / name for name in reversed(listing.subfolders()))
+
+    def candidates(self, mirrored: set[Path]) -> list[Result]:
+        """The results that a job may take for its own, those in the folders that mirror its inputs first.
+
+        Another output folder inside this one keeps its results to itself, unless the inputs lead there.
+        """
+        for folder in filter(Path.is_dir, mirrored - self._listings.keys()):
+            self._linked.add(folder)  # the survey follows no links
+            self._settled(Listing(folder, self._cache))
+        others = (folder for folder in self._listings if folder not in mirrored and folder not in self._nested)
+        return [result for folder in (*sorted(mirrored), *others) for result in self.listing(folder).results.values()]
 
     def _settled(self, listing: Listing) -> Listing:
         """An output folder inside this one has a lock of its own, and its run may be half-way through a result."""
-        is_nested = LOCK in listing.names and listing.path != self.path
-        if is_nested:
+        self._listings[listing.path] = listing
+        if not self._locks:
+            return listing
+        if LOCK in listing.names and listing.path != self.path:
             self._lock(listing.path)
             listing = Listing(listing.path, self._cache)
         if staged := [name for name in listing.names if name.startswith(STAGING_PREFIX)]:

@@ -45,7 +45,7 @@ class Listing:
         return self._cache[entry.path][1]
 
     def subfolders(self) -> list[str]:
-        return sorted(name for name, entry in self._entries.items() if entry.is_dir() and not name.startswith("."))
+        return sorted(name for name, e in self._entries.items() if e.is_dir(follow_symlinks=False) and name[0] != ".")
 
     @cached_property
     def _stems(self) -> set[str]:

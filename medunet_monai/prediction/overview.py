@@ -47,7 +47,9 @@ class Overview:
     ) -> None:
         """An earlier refusal stays in the table until a run looks at that input again."""
         earlier = [r for r in self._record.refusals if not covers(r.input_folder_sha256, r.input_path)]
-        refusals = [*earlier, *refusals]
+        refusals = list(
+            {(r.input_folder_sha256, r.input_path, r.case, r.reason): r for r in (*earlier, *refusals)}.values()
+        )
         failures = [refusal.reason for refusal in refusals]
         self._save(provenance=provenance or self._record.provenance, refusals=refusals, failures=failures)
 

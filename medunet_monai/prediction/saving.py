@@ -124,7 +124,7 @@ def _writers(
     if (levels := draft.probabilities) is not None:
         writers["probabilities"] = probability_suffix(scan.source), lambda path: write_probabilities(levels, scan, path)
     for kind, (title, suffix) in _DICOM_KINDS.items():
-        if kind not in kinds:
+        if kind not in kinds or not draft.has_voxels:
             continue
         if scan.source.series is None or len(labels) > 1:
             notes.append(f"No {title} was written: it needs a DICOM series of one volume to refer to.")

@@ -67,7 +67,7 @@ def plan_tasks(
     inputs: Inputs, methods: Mapping[Source, Method], folder: OutputFolder, options: JobOptions, plan: Plan | None
 ) -> dict[Source, Task]:
     stamps = {source: change_stamp(source) for source in methods}
-    known = Recognition(inputs, methods, folder.results())
+    known = Recognition(inputs, methods, folder.candidates({folder.path / source.name.parent for source in methods}))
     rivals = {s: next((r for r in known.same_content(s) if not m.owns(r.record)), None) for s, m in methods.items()}
     tags = {s: method.tag if rivals[s] else "" for s, method in methods.items() if s not in known.earlier}
     stems = name_results(tags, methods, folder)

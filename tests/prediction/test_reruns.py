@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import pickle
 import shutil
 import threading
 
@@ -12,7 +13,12 @@ import pytest
 from medunet_monai.errors import InputError, OutputError
 from medunet_monai.plan import Plan
 from medunet_monai.prediction import records
-from tests.prediction.sites import FOLDER_FILES, counts, labels_in, voxels
+from medunet_monai.prediction.folder import OutputFolder
+from medunet_monai.prediction.job import PredictionJob
+from medunet_monai.prediction.method import Method
+from medunet_monai.prediction.options import JobOptions
+from medunet_monai.prediction.predictor import hand_over
+from tests.prediction.sites import FOLDER_FILES, PLAN, Threshold, counts, labels_in, voxels
 
 RESULT = ["scan_preview.png", "scan_record.json", "scan_seg.nii.gz", "scan_seg.seg.nrrd"]
 
@@ -239,3 +245,32 @@ def test_hopeless_runs_fail_at_once(site):
     assert not site.output.exists()
     with pytest.raises(OutputError, match="cannot be the output folder"):
         site.run(output_dir=site.add("scan.nii") / "out")
+
+
+def test_an_output_folder_inside_this_one_keeps_its_results(site):
+    site.add("scan.nii")
+    site.run(output_dir=site.output / "tta", settings={"tta": True})
+    before = site.contents()
+    assert counts(site.run()) == (1, 0)
+    assert before.items() < site.contents().items()
+
+
+def test_results_behind_a_linked_folder_are_found_again(site, tmp_path):
+    site.add("p1/scan.nii")
+    site.output.mkdir()
+    (tmp_path / "larger disk").mkdir()
+    (site.output / "p1").symlink_to(tmp_path / "larger disk")
+    (site.output / "loop").symlink_to("loop")
+    assert (counts(site.run()), counts(site.run()), site.table("case")) == ((1, 0), (0, 1), [("p1/scan",)])
+
+
+def test_another_rank_saves_its_share_through_a_copy_of_the_job(site):
+    site.add("a.nii"), site.add("b.nii", size=5)
+    segmenter = Threshold()
+    method = Method.of_bundle(segmenter.provenance, PLAN)
+    with PredictionJob(site.input, OutputFolder(site.output), method, JobOptions(), plan=PLAN) as job:
+        copy = pickle.loads(pickle.dumps(job))
+        for rank, source in zip((job, copy), job.pending, strict=True):
+            hand_over(rank, segmenter.segment(segmenter.prepare({"image": source, "source": source})), PLAN)
+        job.outcomes |= pickle.loads(pickle.dumps(copy.outcomes))
+        assert job.finish().done == 2
