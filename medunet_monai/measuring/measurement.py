@@ -7,9 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from medunet_monai.measuring.confidence import DOUBTFUL_BELOW, Signals, confidences
+from medunet_monai.measuring.confidence import DOUBTFUL_BELOW, Signals, confidences, is_solid_organ
 from medunet_monai.measuring.extents import Extents, find_extents
 from medunet_monai.measuring.findings import Finding, Kind, check_frame
+from medunet_monai.measuring.image_kinds import UNSUITED_IMAGES, looks_like_fat
 from medunet_monai.measuring.regions import Region, Stray
 from medunet_monai.measuring.sizes import column_names, trimmed, voxel_size
 from medunet_monai.plan import Plan
@@ -18,15 +19,6 @@ from medunet_monai.scan import Scan
 
 OrganStatus = Literal["whole", "cut", "absent", "doubtful"]
 FEW_PIECES = 4  # a class with more, such as vessels or cells, has no strays unless the plan expects it in one piece
-# Images in which organs look like nothing in an ordinary scan, by `SeriesFacts.kind`.
-UNSUITED_IMAGES = {
-    "fat": "a fat-only image",
-    "fat_fraction": "a fat fraction map",
-    "water_fraction": "a water fraction map",
-    "phase_map": "a phase map",
-    "r2_star": "an R2* map",
-    "t2_star": "a T2* map",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +79,7 @@ def measure_labels(
 ) -> Measurement:
     """Measure (frames, I, J, K) class indices.
 
-    `signals` are the inferer's. Labels that are not `predicted` are a person's word, and are
+    `signals` are the inferer's, a row for each frame. Labels that are not `predicted` are a person's word, and are
     doubted only for lying on the wrong side. `image_kind` stands in where no DICOM header states one, and `known`
     holds findings from elsewhere.
     """
@@ -105,9 +97,11 @@ def measure_labels(
         sure = confidences(
             scan, extents, {name: rows[number] for name, rows in (signals or {}).items()}, findings, plan
         )
-        if predicted:
-            findings += _network_doubts(sure, image_kind, extents, plan)
-        else:
+        if predicted and values:
+            medians = {plan.class_names[index]: own["median"] for index, own in values.items() if "median" in own}
+            kind = image_kind or ("fat" if image is not None and looks_like_fat(scan, image, medians) else "")
+            findings += _network_doubts(scan, sure, kind, plan)
+        elif not predicted:
             findings = [f for f in findings if f.kind in (Kind.WRONG_SIDE, Kind.CUT, Kind.EMPTY)]
         findings += known
         organs = {
@@ -148,14 +142,14 @@ def _read_regions(
     return intensities, strays
 
 
-def _network_doubts(sure: dict[int, float], image_kind: str, extents: Extents, plan: Plan) -> list[Finding]:
+def _network_doubts(scan: Scan, sure: dict[int, float], image_kind: str, plan: Plan) -> list[Finding]:
     doubts = [
         Finding(Kind.UNSURE, plan.class_names[index], f"{plan.class_names[index]} has a low confidence, {value:.2f}.")
         for index, value in sure.items()
-        if value < DOUBTFUL_BELOW
+        if value < DOUBTFUL_BELOW and is_solid_organ(scan, plan, index)
     ]
-    if image_kind in UNSUITED_IMAGES and extents.counts.any():
-        message = f"This is {UNSUITED_IMAGES[image_kind]}, which gives unreliable labels. Use the water image's."
+    if image_kind in UNSUITED_IMAGES:
+        message = f"This is {UNSUITED_IMAGES[image_kind]}, which gives unreliable labels. Use another series' labels."
         doubts.append(Finding(Kind.IMAGE_KIND, None, message))
     return doubts
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from medunet_monai.io.identity import change_stamp
-from medunet_monai.measuring.measurement import UNSUITED_IMAGES
+from medunet_monai.measuring.image_kinds import UNSUITED_IMAGES
 from medunet_monai.plan import Plan
 from medunet_monai.prediction.corrections import changed_files, corrected_file
 from medunet_monai.prediction.folder import OutputFolder

@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -5,8 +6,9 @@ import pytest
 from nibabel.orientations import apply_orientation, inv_ornt_aff
 from PIL import Image
 
+from medunet_monai.figures import preview
 from medunet_monai.figures.preview import write_preview
-from medunet_monai.figures.views import choose_slices, own_view
+from medunet_monai.figures.views import choose_slices, cross_view, own_view
 from medunet_monai.io.colours import class_colours
 from medunet_monai.measuring.extents import find_extents
 from medunet_monai.plan import Plan
@@ -92,3 +94,32 @@ def test_hundreds_of_classes_keep_the_legend_short(draw):
     labels = np.arange(400, dtype=np.uint16).reshape(20, 20, 1)
     plan = Plan(class_names=tuple(f"class {index}" for index in range(400)))
     assert len(draw(Scan(voxels=labels[None], affine=np.eye(4)), labels, plan)) < 800
+
+
+def test_a_scan_is_shown_in_its_own_plane_whatever_the_plan_says():
+    scan = Scan(voxels=np.zeros((1, 40, 6, 40)), affine=np.diag([1.0, 8, 1, 1]))
+    assert (own_view(scan).plane, cross_view(scan, own_view(scan)).plane) == ("coronal", "axial")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_stray_voxel_is_ringed_where_it_lies(draw, monkeypatch, seed):
+    labels = np.zeros((60, 60, 40), np.uint8)
+    labels[20:40, 20:40, 2:12] = 1
+    for number in range(7):
+        labels[5 + 7 * number, 50, 18 + 3 * number] = 1
+    random = np.random.default_rng(seed)
+    orientation = np.column_stack([random.permutation(3), random.choice([-1, 1], 3)])
+    affine, labels = inv_ornt_aff(orientation, labels.shape), apply_orientation(labels, orientation)
+    rings = []
+    monkeypatch.setattr(preview, "mark_stray", lambda image, place, colour: rings.append((image, place)))
+    draw(Scan(voxels=np.ones((1, *labels.shape)), affine=affine), labels, replace(PLAN, single_piece=(1,)))
+    by_panel = Counter(id(image) for image, _ in rings)
+    assert sorted(by_panel.values()) == [1, 1, 1, 1, 7]
+    for image, (x, y) in rings:
+        if by_panel[id(image)] == 1:
+            assert (
+                np.linalg.norm(
+                    outline(np.pad(image, [(0, 22), (0, 0), (0, 0)]), 1).mean(0) - (y * image.height, x * image.width)
+                )
+                < 2
+            )
