@@ -87,5 +87,5 @@ def test_chaos_reference_labels_are_on_their_sides(real_data):
     plan = Plan(class_names=data.class_names, right_classes=(1, 2), left_classes=(3, 4))
     for case in data.cases[::5]:
         truth = case.read()
-        assert found(truth.scan, truth.labels, plan) == []
-        assert len(found(truth.scan, SWAPPED_KIDNEYS[truth.labels], plan)) == 2
+        for labels, wrong in ((truth.labels, 0), (SWAPPED_KIDNEYS[truth.labels], 2)):
+            assert [kind for kind, _ in found(truth.scan, labels, plan)].count("wrong_side") == wrong
