@@ -68,8 +68,9 @@ class Segmenter:
         with plain_errors(), torch.random.fork_rng(devices=[]):
             parser = open_config(bundle, "inference", trust=trust, options=options)
             vars(self).update(vars(parser.get_parsed_content("segmenter")))  # the config calls `from_parts`
+        read = {name.partition("::")[0] for name in parser.ref_resolver.resolved_content}
         for option in options:
-            if parser.get().get(option) and option not in parser.ref_resolver.resolved_content:
+            if parser.get().get(option) and option not in read:
                 raise OptionError(f"{option} has no effect on this Segmenter. For files, use `predict`.")
 
     @classmethod
