@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from medunet_monai.errors import DatasetError
+from medunet_monai.io.labels.read import LABEL_WORDS
 from medunet_monai.io.names import PAIR_IMAGES, image_extension, image_stem, is_junk
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "imagestr")
 LABEL_FOLDERS = ("labels", "label", "masks", "mask", "labelstr", "segmentations", "annotations", "gt", "ground_truth")
 
-_ROLE = "segmentation|prediction|annotation|labels?|masks?|seg|pred|anno|gt|manual1?|image|img|volume"
+_ROLE = f"{LABEL_WORDS}|image|img|volume"
 _ROLE_MARK = re.compile(rf"^(?:{_ROLE})(?:[-_. ]|(?=\d))|[-_. ](?:{_ROLE})$")
 
 

@@ -30,7 +30,7 @@ def dice(*paths, **options):
 WRITERS = {
     "slicer": lambda to, slices: forms.slicer(to / "a.seg.nrrd", dict(reversed(MASKS.items())), crop=True),
     "SEG": lambda to, slices: forms.minimal_seg(to / "a_seg.dcm", MASKS, slices),
-    "RTSTRUCT": lambda to, slices: forms.rtstruct(to / "a.dcm", MASKS, slices),
+    "RTSTRUCT": lambda to, slices: forms.rtstruct(to / "a_rtstruct.dcm", MASKS, slices),
     "organs": lambda to, slices: forms.organ_files(to / "a", MASKS),
     "organs, deeper": lambda to, slices: forms.organ_files(to / "a/segmentations", MASKS),
     "record": lambda to, slices: forms.result(to, "a", LABELS, released=True),

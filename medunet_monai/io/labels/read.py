@@ -16,8 +16,11 @@ from medunet_monai.io.names import FORMATS, PAIR_IMAGES, image_extension, image_
 from medunet_monai.io.refusals import refusal, refusing
 from medunet_monai.scan import Format, Scan
 
-_ROLE = r"(?:segmentations?|annotations?|prediction|label[-_ ]?map|labels?|masks?|seg|pred|gt|truth)"
-_AROUND_AN_ORGAN = re.compile(rf"^{_ROLE}(?:[-_. ]|$)|(?:[-_. ]{_ROLE})+$", re.IGNORECASE)
+# Words in a file's name that say that it is a label, and not whose or of what.
+LABEL_WORDS = (
+    "segmentations?|annotations?|prediction|label[-_ ]?map|labels?|masks?|seg|pred|anno|gt|manual1?|rtstruct|truth"
+)
+_AROUND_AN_ORGAN = re.compile(rf"^(?:{LABEL_WORDS})(?:[-_. ]|$)|(?:[-_. ](?:{LABEL_WORDS}))+$", re.IGNORECASE)
 _MOST_VALUES = 1024  # a file with more is a scan, not a label map
 
 _Wanted = Callable[[str], bool]
