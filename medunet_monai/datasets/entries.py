@@ -1,5 +1,6 @@
 """From the files that a layout's reader found to a set, whatever form the labels have."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -59,7 +60,7 @@ def assemble(title: str, entries: Sequence[Entry], manifest: Manifest, *, order:
     maps = [entry.labels[0].path for entry, listed in listings if entry.labels and not entry.problem and listed is None]
     lists = [listed for _, listed in listings if listed is not None]
     by_names_alone = bool(lists) and not declared
-    coding = Coding.indices(_gathered(lists, order)) if by_names_alone else coding_of(manifest, maps)
+    coding = _coding(_gathered(lists, order)) if by_names_alone else coding_of(manifest, maps)
     places = dict(zip(_all(lists), match_classes(["", *_all(lists)], coding.class_names)[1:], strict=True))
     cases = []
     for entry, listed in listings:
@@ -113,6 +114,14 @@ def _gathered(lists: list[list[str]], order: Sequence[str]) -> list[str]:
         return first.get(keys[name], len(first)), natural_order(" ".join(keys[name].split()[::-1])), name
 
     return ["background", *sorted({*chosen.values(), *twins}, key=rank)]
+
+
+def _coding(class_names: list[str]) -> Coding:
+    """Segments that kept their default names keep their numbers too, as a label map's values do."""
+    values = {int(name.split()[-1]): name for name in class_names[1:] if re.fullmatch(r"class [1-9]\d{0,4}", name)}
+    if values and len(values) == len(class_names) - 1:
+        return Coding.named({0: class_names[0]} | dict(sorted(values.items())))
+    return Coding.indices(class_names)
 
 
 def _case(

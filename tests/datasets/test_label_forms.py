@@ -181,3 +181,11 @@ def test_a_zipped_study_may_hold_its_seg(tmp_path):
     shutil.make_archive(tmp_path / "set/p1", "zip", tmp_path / "p1")
     (case,) = open_dataset(tmp_path / "set").cases
     np.testing.assert_array_equal(case.read().labels, labels)
+
+
+def test_segments_with_default_names_keep_their_numbers(tmp_path):
+    labels = PATIENTS["p1"]
+    FORMS["slicer"](tmp_path, "a", labels, {"Segment_3": labels == 3, "Segment_2": labels == 2})
+    dataset = open_dataset(tmp_path)
+    assert dataset.unnamed
+    np.testing.assert_array_equal(dataset.cases[0].read().labels, labels * np.isin(labels, (2, 3)))
