@@ -3,7 +3,7 @@
     python scripts/benchmark_partial_labels.py CHAOS WORK_DIR split full [--max_minutes 15]
     python scripts/benchmark_partial_labels.py CHAOS WORK_DIR kidneys --unseen SET
 
-`split` trains on fold 0's twelve training patients, half with only liver and spleen labelled and half with only kidneys.
+`split` trains on fold 0's twelve training patients: half with only liver and spleen labelled, half with only kidneys.
 `full` trains on the same cases fully labelled. Both are scored on the other four patients.
 `kidneys` fine-tunes the shipped weights for two minutes on the second half, and scores SET before and after.
 """
