@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from medunet_monai.inference.organ_group import in_organ_group
 from medunet_monai.inference.pieces import Pieces
+from medunet_monai.io.zeros import lazy_zeros
 from medunet_monai.plan import Plan
 from medunet_monai.preprocessing.axes import Box, bounding_box
 
@@ -57,7 +58,7 @@ def clean_up(
     `spacing`, in mm, lets the organs be judged as a group. `sureness` is each class's soft Dice.
     """
     shares = np.full(plan.classes, np.nan)
-    result = np.zeros(labels.shape, labels.dtype)  # pages that are never written take no memory
+    result = lazy_zeros(labels.shape, labels.dtype)
     if (box := bounding_box(labels)) is None:
         return result, shares
     region = result[box]

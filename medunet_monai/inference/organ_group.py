@@ -8,8 +8,8 @@ from medunet_monai.plan import Plan
 _OWN_GAP_MM = 50  # between parts of one organ, which the scan's edge or a missed slice may separate
 _NEIGHBOUR_GAP_MM = 130  # to the nearest other organ: two kidneys' boxes lie up to about 100 mm apart
 # As shares of the smallest organ in training, or of what a thin slab could show of it:
-_LEAST_WHOLE, _LEAST_CUT = 0.1, 0.02
-_SURE = 0.8  # soft Dice
+_LEAST_CUT, _LEAST_WHOLE, _PLAINLY_THERE = 0.02, 0.1, 0.5
+_SURE, _SURE_ALONE = 0.8, 0.92  # soft Dice
 _CANDIDATES = 8  # of each class
 
 
@@ -32,7 +32,7 @@ def _grown(seed: int, candidates: np.ndarray, found: Pieces, spacing: np.ndarray
 def in_organ_group(
     found: Pieces, plan: Plan, spacing: np.ndarray, extent_mm: np.ndarray, cut: np.ndarray, sureness: np.ndarray | None
 ) -> np.ndarray:
-    """True for the pieces of the most complete group, if one of its organs is large and sure enough to be real.
+    """True for the pieces of the most complete group, if its organs are large and sure enough to be real.
 
     `extent_mm` is the scan's size, and `cut` says which pieces reach its edge.
     """
@@ -42,8 +42,14 @@ def in_organ_group(
     by_share = np.argsort(-shares, kind="stable")
     ranked = [by_share[found.classes[by_share] == index][:_CANDIDATES] for index in range(1, plan.classes)]
     candidates = by_share[np.isin(by_share, np.concatenate(ranked))]
-    sure = np.ones(plan.classes, bool) if sureness is None else sureness >= _SURE
-    credible = (shares >= np.where(cut, _LEAST_CUT, _LEAST_WHOLE)) & sure[found.classes] | (shares >= 0.5)
+    own_sureness = np.ones(len(shares)) if sureness is None else sureness[found.classes]
+    large_enough = shares >= np.where(cut, _LEAST_CUT, _LEAST_WHOLE)
+
+    def is_real(group: list[int]) -> bool:
+        organs = [piece for piece in group if large_enough[piece]]
+        if len(organs) == 1:  # only the scan's edge explains why it has no neighbours
+            return bool(own_sureness[organs[0]] >= (_SURE if cut[organs[0]] else _SURE_ALONE))
+        return bool((own_sureness[organs] >= _SURE).any() or (shares[organs] >= _PLAINLY_THERE).sum() > 1)
 
     def merit(group: list[int]) -> float:
         """Whole organs count 1 each. Among equals, the tighter group wins."""
@@ -51,7 +57,7 @@ def in_organ_group(
         return float(shares[group].clip(max=1).sum() - spread / (4 * _NEIGHBOUR_GAP_MM))
 
     kept = np.zeros(len(shares), bool)
-    groups = [_grown(int(seed), candidates, found, spacing) for seed in candidates[credible[candidates]]]
-    for piece in max(groups, key=merit, default=[]):
+    groups = (_grown(int(seed), candidates, found, spacing) for seed in candidates[large_enough[candidates]])
+    for piece in max(filter(is_real, groups), key=merit, default=[]):
         kept |= (found.classes == found.classes[piece]) & (found.gaps(piece, spacing) <= _OWN_GAP_MM)
     return kept

@@ -123,6 +123,11 @@ def test_specks_and_unsure_patches_leave_an_empty_map():
     assert not cleaned_organs(speck).any() and not cleaned_organs(patch, soft_dice=0.6).any()
 
 
+def test_doubt_empties_a_map_with_one_organ_but_not_a_whole_abdomen():
+    assert not cleaned_organs(trunk(1), soft_dice=0.85).any()
+    np.testing.assert_array_equal(cleaned_organs(trunk(1, 2, 3, 4), soft_dice=0.6), trunk(1, 2, 3, 4))
+
+
 def test_the_tip_of_a_lone_organ_stays_at_the_scans_edge():
     dome = trunk()
     dome[24:29, 10:15, :2] = 1
