@@ -1,115 +1,109 @@
 """Train the shipped weights, and put them into bundles/ with their cards, pictures and the tests' stored labels.
 
-    python scripts/ship_weights.py CHAOS WORK_DIR
+    python scripts/ship_weights.py DATA START WORK
 
-Each network trains twice on fold 0, and then goes on with all patients. Fold 0's weights and the latter get the same
-finishing run: the first give the card's figures, and the second ship. Finished runs in WORK_DIR are kept, and a stopped
-one resumes. All but the finishing runs need a GPU to end within a day.
+START is a folder with the `mu_net` and `medu_net` bundles to start from. `docs/weights.md` lists what DATA holds. What
+WORK already holds is kept, and a stopped run resumes. WORK/round_*/sheets shows each round's model-made labels.
 """
 
+import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+import numpy as np
+import torch
+from monai.transforms import ResizeWithPadOrCrop
 from PIL import Image
 from pydicom import examples
+from weights.runs import RUNS, Run, set_shares, train
+from weights.scoring import Tests, benchmark_rows, final_tests, recipe_tests
 
-import medunet_monai
 from medunet_monai.bundle.layout import SHIPPED, read_json, read_metadata, shipped_folder
 from medunet_monai.bundle.load import load_plan, read_weights
-from medunet_monai.bundle.metadata import score_summary
 from medunet_monai.bundle.recipe import template
 from medunet_monai.bundle.write import write_bundle
 from medunet_monai.datasets.layouts import open_dataset
-from medunet_monai.datasets.split import split
-from medunet_monai.evaluation.scoring import score_case
 from medunet_monai.figures.preview import write_preview
 from medunet_monai.inference.segmenter import Segmenter
 from medunet_monai.io.read import read_scan
+from medunet_monai.plan import Plan
+from medunet_monai.preprocessing.intensity import scale_intensity
+from medunet_monai.preprocessing.planes import best_axes
+from medunet_monai.preprocessing.slices import planned_size, resize
+from medunet_monai.process import reuse_freed_memory
 from medunet_monai.store.cache import EXAMPLE
-from medunet_monai.training.folder import RunFolder
+from medunet_monai.training.quantising import quantise
 
-EPOCHS = {
-    "mu_net": {"first": 73, "fold0": 187, "all": 154, "scored": 5, "final": 4},
-    "medu_net": {"first": 112, "fold0": 50, "all": 111, "scored": 4, "final": 3},
-}
-_TRANSFORM = "train::preprocessing::transforms::"
-RECIPE = {
-    "batch_size": 48,
-    "fat_prob": 0.7,
-    "cyst_prob": 0.2,
-    "contrast_prob": 0.5,
-    "texture_prob": 0.15,
-    _TRANSFORM + "0::elastic": 0.05,
-    _TRANSFORM + "1::decoy": 0,
-    _TRANSFORM + "4::prob": 0.15,  # RandTissueIntensityd can make an organ as grey as fat, which undoes RandFatd
-    _TRANSFORM + "10::prob": 0.4,  # tight fields of view, or a network relies on the skin to tell fat
-    "loss::min_share": 0.03,
-    "loss::alpha": 0.55,  # drawn fat makes outlines too tight, and this weighs organs above the background
-    "optimizer::weight_decay": 0.05,
-    "plan_overrides": {"spacing": [2.0, 2.0], "blend_mm": 6.0},
-}
-FINISH = {"seed": 3, "batch_size": 16, "learning_rate": 0.0015, "fat_prob": 0.6, _TRANSFORM + "1::decoy": 0.35}
-# Each run's name, the run that it starts from, and what it changes in the recipe.
-RUNS = (
-    ("first", None, {"fold": 0}),
-    ("fold0", "first", {"fold": 0, "seed": 1}),
-    ("all", "fold0", {"fold": "all", "seed": 2, "learning_rate": 0.006}),
-    ("scored", "fold0", {"fold": 0, **FINISH}),
-    ("final", "all", {"fold": "all", **FINISH}),
-)
 STORED = Path(__file__).parents[1] / "tests/bundle/stored"
+TITLE = "abdominal MR and CT"
+LIMITS = (
+    "Most of what these weights know comes from 16 healthy people, in axial MR from one hospital. They have seen very "
+    "little CT: four volumes, all model-labelled, and 86 single slices of 12 patients. Real coronal images were 28 T2 "
+    "slices, and there was no real sagittal scan. Most lesions and all thighs were drawn. No children were seen."
+)
+STARTED_FROM = "This project's earlier weights for axial MR: about 12,000 steps on the same 16 CHAOS patients"
+NOTE = (
+    "These are the very weights in this bundle, on scans that they never trained on. The last three rows were "
+    "consulted while the recipe was chosen, which may flatter them. The other hospital's reference is model-labelled. "
+    "With so few scans, a difference of 0.01 means little."
+)
 CAPTION = (
     "These weights on a slice from another scanner and sequence. The slice is pydicom's overlay example, "
     "from GDCM's test data, and the outlines are model-labelled."
 )
+_WINDOWS_OF_A_SET = 5
 
 
-def train_all(name: str, chaos: Path, work: Path) -> dict[str, Path]:
-    roots = {run: work / f"{name}_{run}" for run, _, _ in RUNS}
-    for run, start, changes in RUNS:
-        if not RunFolder(roots[run]).finished:
-            options = RECIPE | changes | {"epochs": EPOCHS[name][run], "finetune": start is not None}
-            medunet_monai.train(chaos, roots[run], roots[start] if start else name, **options)
-    return roots
+def calibration_windows(sets: Iterable[Path], plan: Plan) -> torch.Tensor:
+    """Central slices from every training set, so that 8 bits cover each modality, plane and contrast."""
+    windows, fit, rng = [], ResizeWithPadOrCrop(plan.window), np.random.default_rng(0)
+    for folder in sets:
+        for case in rng.choice(open_dataset(folder).cases, _WINDOWS_OF_A_SET):
+            scan = case.read().scan
+            axes = best_axes(scan, plan)
+            view = axes.view(scale_intensity(scan, plan))
+            one = torch.from_numpy(view[None, :, int(view.shape[1] * rng.uniform(0.3, 0.7))].copy())
+            windows.append(fit(resize(one, planned_size(one.shape[2:], axes, plan))[0]).as_tensor())
+    return torch.stack(windows)
 
 
-def scores_on_fold_0(chaos: Path, bundle: Path) -> dict[str, Any]:
-    """As `predict` segments by default on a CPU, whatever device trained the bundle."""
-    segmenter, rows = Segmenter(bundle, **{"device": "cpu"}), []
-    for case in split(open_dataset(chaos), fold=0)[1]:
-        reference = case.read()
-        rows += score_case(segmenter.label_scan(reference.scan), reference, segmenter.plan.class_names, case=case)
-    return score_summary(rows, segmenter.plan.class_names)
-
-
-def ship(name: str, chaos: Path, scored: Path, earlier: Sequence[Path], final: Path) -> None:
-    root, held_out, metadata = shipped_folder(name), read_metadata(scored), read_metadata(final)
-    patients, steps = held_out["training"]["patients"], sum(read_metadata(run)["training"]["steps"] for run in earlier)
-    origin = (
-        f"The split is fold 0 of 5. The figures are from weights that learned only from the other {patients} patients. "
-        f"The weights here went on from those to learn from all {metadata['training']['patients']}. The recipe was "
-        "chosen on this fold, which may flatter the figures."
-    )
-    metadata["validation"] = scores_on_fold_0(chaos, scored) | {"split": origin}
-    metadata["training"]["started_from"] = (
-        f"{steps} earlier steps of {RECIPE['batch_size']} windows on a GPU, from random weights. The project's "
-        "script for its shipped weights has the options of each run"
-    )
+def ship(run: Run, data: Path, work: Path, tests: Tests) -> None:
+    root, trained, sets = shipped_folder(run.name), work / run.name, set_shares(run, data, work)
+    plan, metadata, ran = load_plan(trained), read_metadata(trained), read_json(trained / "configs/train.json")
+    recipe = template("train") | {"network_def": ran["network_def"]}
+    if changed := [key for key in ("loss", "optimizer", "augmentation") if ran[key] != recipe[key]]:
+        raise SystemExit(f"{trained} was trained with another {' and '.join(changed)} than the template's. Remove it.")
+    metadata["data"] |= {"title": TITLE, "limits": LIMITS}
+    metadata["training"]["started_from"] = STARTED_FROM
     metadata["example"] = {"caption": CAPTION}
-    recipe = template("train") | {"network_def": read_json(final / "train.json")["network_def"]}
-    write_bundle(root, recipe=recipe, plan=load_plan(final), metadata=metadata, weights=read_weights(final))
 
-    segmenter = Segmenter(name, **{"device": "cpu", "engine": "torch", "precision": "fp32"})
+    def write() -> None:
+        write_bundle(root, recipe=recipe, plan=plan, metadata=metadata, weights=read_weights(trained))
+
+    write()
+    exact = Segmenter(run.name, device="cpu", engine="torch", precision="fp32")
+    chaos, ct = (open_dataset(folder).cases for folder in sets if folder.name in ("chaos", "ct"))
+    quantise(root, exact, calibration_windows(sets, plan), [*chaos[::13], ct[0]])
+    metadata["benchmarks"] = {"rows": benchmark_rows(Segmenter(run.name, device="cpu"), tests), "note": NOTE}
+    write()
+
     scan = read_scan(examples.get_path("overlay"))
-    labels = segmenter.label_scan(scan)
-    write_preview(scan, labels, segmenter.plan, root / EXAMPLE)
-    Image.fromarray(labels[..., 0].T).save(STORED / f"{name}.png")
+    labels = exact.label_scan(scan)
+    write_preview(scan, labels, plan, root / EXAMPLE)
+    Image.fromarray(labels[..., 0].T).save(STORED / f"{run.name}.png")
+
+
+def main(data: Path, start: Path, work: Path) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    reuse_freed_memory()
+    for run in RUNS:
+        train(run, data, start, work)
+    tests = final_tests(data) | recipe_tests(data / "abdomen")
+    for run in RUNS:
+        if run.name in SHIPPED:
+            ship(run, data, work, tests)
 
 
 if __name__ == "__main__":
-    chaos, work = map(Path, sys.argv[1:])
-    for name in SHIPPED:
-        runs = train_all(name, chaos, work)
-        ship(name, chaos, runs["scored"], [runs["first"], runs["fold0"], runs["all"]], runs["final"])
+    main(*map(Path, sys.argv[1:]))
