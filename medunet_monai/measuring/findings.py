@@ -23,13 +23,13 @@ STRAY_SHARE = 0.1  # of the organ
 class Kind(StrEnum):
     """The gravest first."""
 
-    IMAGE_KIND = "image_kind"
     WRONG_SIDE = "wrong_side"
     UNSURE = "unsure"
     MISSING = "missing"
     SIZE = "size"
     PIECES = "pieces"
     BORROWED = "borrowed"
+    IMAGE_KIND = "image_kind"  # the last of the doubts, since every Dixon study has a fat image
     CUT = "cut"
     OUT_OF_VIEW = "out_of_view"
     EMPTY = "empty"

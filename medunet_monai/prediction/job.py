@@ -23,7 +23,7 @@ from medunet_monai.prediction.options import JobOptions
 from medunet_monai.prediction.outcomes import Action, CaseOutcome, JobResult
 from medunet_monai.prediction.overview import Overview
 from medunet_monai.prediction.recognition import slice_checksums
-from medunet_monai.prediction.records import Refusal
+from medunet_monai.prediction.records import Record, Refusal
 from medunet_monai.prediction.result import RECORD, Result
 from medunet_monai.prediction.saving import Draft, save_result
 from medunet_monai.prediction.tasks import Need, Task, plan_tasks, wanted_outputs
@@ -111,7 +111,7 @@ class PredictionJob(AbstractContextManager):
         overview = Overview(self.folder, self.options, self.plan)
         provenance = next((task.method.provenance for task in self.tasks.values()), None)
         overview.note_run(provenance, self._refusals(), self.inputs.covers)
-        page = overview.write(skipped, self.inputs.source_of) if report else None
+        page = overview.write(skipped, self._source_of) if report else None
         failures = list(dict.fromkeys([case.message for case in cases if case.failed] + overview.failures))
         return JobResult(cases=cases, failures=failures, skipped=skipped, report=page, notices=overview.notices)
 
@@ -189,6 +189,11 @@ class PredictionJob(AbstractContextManager):
                 water, fat = (on_grid(image.voxels[0], image, scan, task.source.path) for image in images)
                 return water, fat
         return None
+
+    def _source_of(self, record: Record) -> Source | None:
+        """The scan of a result that is none of this job's, such as another bundle's."""
+        same = (source for source, task in self.tasks.items() if task.digest and task.digest == record.input_sha256)
+        return next(same, None) or self.inputs.source_of(record)
 
     def _refusals(self) -> list[Refusal]:
         inputs = self.inputs

@@ -125,8 +125,10 @@ def _gravity(row: Row) -> tuple[bool, int, float]:
     confidences = [
         organ.confidence for frame in record.organs for organ in frame.values() if organ.confidence is not None
     ]
-    kind = min((finding.kind.rank for finding in record.findings), default=len(Kind))
-    return not row.problem, kind, min(confidences, default=1) if record.doubts else 1
+    kinds = {finding.kind for finding in record.findings}
+    # An unsuited image explains whatever else is wrong with its labels.
+    rank = Kind.IMAGE_KIND.rank if Kind.IMAGE_KIND in kinds else min((kind.rank for kind in kinds), default=len(Kind))
+    return not row.problem, rank, min(confidences, default=1) if record.doubts else 1
 
 
 def _colours(record: Record) -> dict[str, str]:
