@@ -13,7 +13,7 @@ from medunet_monai.scan import Scan
 
 Signals = Mapping[str, np.ndarray]  # what the inferer and the clean-up noted: by name, a number for each class
 
-# A logistic model of "Dice is at least 0.8". `scripts/benchmark_confidence.py --fit` gives these.
+# A logistic model of "Dice is at least 0.8". `scripts/benchmark_confidence.py --fit` fits it anew.
 BIAS = -8.45
 WEIGHTS = {"haze": -1.14, "discarded": -0.52, "odd_size": -3.71, "gaps": -1.31, "step": -3.18}
 DOUBTFUL_BELOW = 0.4

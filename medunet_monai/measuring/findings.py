@@ -59,7 +59,7 @@ def check_frame(scan: Scan, extents: Extents, strays: Sequence[Stray], plan: Pla
         for index, side in on_wrong_side(scan, extents, plan)
     ]
     if is_volume(scan):
-        cuts = {int(index): _cut_share(scan, extents, index) for index in np.flatnonzero(extents.counts)}
+        cuts = {index: _cut_share(scan, extents, index) for index in np.flatnonzero(extents.counts).tolist()}
         for index, share in cuts.items():
             findings += _check_present(scan, extents.counts[index], strays, plan, index, cut=share >= CUT_SHARE)
         findings += _check_absent(cuts, plan)

@@ -199,8 +199,8 @@ class PredictionJob(AbstractContextManager):
         inputs = self.inputs
 
         def refusal(case: str, path: Path, reason: str, **facts: Any) -> Refusal:
-            place = {"input_folder_sha256": inputs.root_sha256, "input_path": inputs.relative(path)}
-            return Refusal(case=case, reason=reason, **place, **facts)
+            root, place = inputs.root_sha256, inputs.relative(path)
+            return Refusal(case=case, input_folder_sha256=root, input_path=place, reason=reason, **facts)
 
         refusals = [refusal(inputs.case_of(path), path, message) for path, message in inputs.refused]
         for source, outcome in self.outcomes.items():

@@ -117,7 +117,7 @@ class Pairing:
 
     def _add_siblings(self, *, is_lone: bool) -> None:
         """DICOM series of one study. Other files say nothing of their patient, so only those in a folder of theirs."""
-        labelled = defaultdict(dict)
+        labelled: dict[object, dict[Source, LabelMap]] = defaultdict(dict)
         for source, label_map in self.maps.items():
             labelled[_family(source)][source] = label_map
         for source in self._sources:

@@ -44,7 +44,7 @@ def write_table(rows: Sequence[Row], refusals: Sequence[Refusal], tags: Sequence
     if not any("water_and_fat" in row.record.measured_with for row in rows):
         fields = [(name, field) for name, field in fields if field != "fat_fraction"]
     # Keyed apart from the fixed columns, since a class may be called anything.
-    columns = {
+    columns: dict[Any, str] = {
         **{name: name for name in _FIRST},
         **{(name, "size"): name for name in classes},
         **{name: name for name in (*_LATER, *_SERIES)},
