@@ -17,6 +17,7 @@ import torch
 from common import hardware, resampled, validation_scans
 
 from medunet_monai import Segmenter
+from medunet_monai.bundle.calibration import calibration_of
 from medunet_monai.bundle.layout import SHIPPED
 from medunet_monai.inference.backends.choice import make_backend
 from medunet_monai.io.read import read_scan
@@ -44,6 +45,8 @@ def forward_times(segmenter: Segmenter) -> dict[str, float]:
     slices = torch.rand(2 * torch.get_num_threads(), segmenter.plan.network_channels, _SIDE, _SIDE)
     forwards: dict[str, Callable[[torch.Tensor], object]] = {_PLAIN: lambda x: list(map(plain, x.split(1)))}
     for engine, precision in _BACKENDS:
+        if precision == "int8" and not calibration_of(segmenter.network):
+            continue
         backend = make_backend(segmenter.network, segmenter.plan, device=cpu, engine=engine, precision=precision)
         forwards["The default" if engine == "auto" else f"{engine}, {precision}"] = backend
     # In turns, as a machine's speed drifts. The first is a warm-up.
@@ -73,16 +76,18 @@ def main() -> None:
     options = parser.parse_args()
     defaults = {bundle: Segmenter(bundle, **{"device": "cpu"}) for bundle in SHIPPED}
     times = [forward_times(segmenter) for segmenter in defaults.values()]
-    rows = [[name, *(f"{own[name]:.1f} ms, {own[_PLAIN] / own[name]:.1f}×" for own in times)] for name in times[0]]
-    print(f"{hardware()}\n\n{markdown_table(['Engine', *SHIPPED], rows)}\n", flush=True)
+    names = [name for name in times[0] if all(name in own for own in times)]
+    rows = [[name, *(f"{own[name]:.1f} ms, {own[_PLAIN] / own[name]:.1f}×" for own in times)] for name in names]
+    print(f"{hardware()}\n\n{markdown_table(['Engine', *SHIPPED], rows)}", flush=True)
 
     thick = [(case.scan, case.labels) for case in validation_scans(options.chaos)[::2]]
-    names = defaults[SHIPPED[0]].plan.class_names
+    classes = defaults[SHIPPED[0]].plan.class_names
     sets = {
         "CHAOS": thick,
         f"CHAOS interpolated to {_THIN_MM} mm": [thinned(*case) for case in thick[1::3]],
         "Acquired thin": [
-            (read_scan(scan), (read_scan(mask).voxels[0] > 0) * names.index(name)) for scan, mask, name in options.thin
+            (read_scan(scan), (read_scan(mask).voxels[0] > 0) * classes.index(name))
+            for scan, mask, name in options.thin
         ],
     }
     rows = []
