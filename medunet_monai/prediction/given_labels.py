@@ -14,6 +14,7 @@ from medunet_monai import __version__
 from medunet_monai.class_names import side_of
 from medunet_monai.errors import InputError
 from medunet_monai.inference.memory import refusing_when_memory_ends
+from medunet_monai.io.labels.grid import on_grid
 from medunet_monai.io.labels.read import dicom_label_modality, label_files, read_labels
 from medunet_monai.io.masks import read_mask
 from medunet_monai.io.read import read_scan
@@ -130,9 +131,11 @@ def _draft(source: Source, label_map: LabelMap, original: _Original) -> Draft:
         scan, labels = original.grid, original.labels
     else:
         scan = read_scan(source)
-        labels = _laid_over(original, scan, label_map.path)
-        drawn_on = original.source.name.name if original.source else "another grid"
-        notes.append(f"They were drawn on {drawn_on}, and laid over this scan by position, without registration.")
+        try:
+            labels = on_grid(original.labels, original.grid, scan, label_map.path)
+        except InputError:
+            labels = _laid_over(original, scan, label_map.path)
+            notes.append("They were drawn on another grid, and laid over this one by position, without registration.")
         if original.source:  # an organ that is cut there is cut here, however far this scan reaches
             there = check_frame(original.grid, find_extents(original.labels, original.plan.classes), [], original.plan)
             findings += [finding for finding in there if finding.kind is Kind.CUT]

@@ -86,7 +86,7 @@ class Pairing:
             for path, owners in ({folder: self._named_owners(folder)} if are_organs else named).items():
                 is_lone = len(folders) == 1 and (are_organs or len(members) == 1) and not dicom_label_modality(path)
                 candidates = owners or self._in_its_folder(path) or (list(self._sources) if is_lone else [])
-                if fitting := _of_one_study(path, candidates):
+                if fitting := _drawn_on(path, candidates):
                     found.append(LabelMap(path, fitting, is_certain=bool(owners) or len(fitting) == 1))
                 else:
                     self._refuse(
@@ -167,10 +167,10 @@ def _are_masks_of_organs(files: list[Path]) -> bool:
     )
 
 
-def _of_one_study(path: Path, candidates: list[Source]) -> list[Source]:
-    """Where the candidates span several studies or folders, the one group on whose grid the labels lie."""
-    if len(set(map(_family, candidates))) > 1:
-        candidates = [source for source in candidates if _fits(path, source)]
+def _drawn_on(path: Path, candidates: list[Source]) -> list[Source]:
+    """The candidates on whose grid the labels lie, or else all. Nothing, if those may be of several patients."""
+    if len(candidates) > 1:
+        candidates = [source for source in candidates if _fits(path, source)] or candidates
     return candidates if len(set(map(_family, candidates))) == 1 else []
 
 

@@ -91,3 +91,12 @@ def test_the_command_follows_a_changed_label_map(site, capsys):
     edit(path, erase_one_column)
     main(command)
     assert site.table("case", "left kidney") == [("scan", "0.24")]
+
+
+def test_unnamed_maps_in_a_patients_folder_find_their_series_by_grid(site):
+    shifted = AFFINE + np.eye(4, k=3) * 0.5
+    site.add_series("p1/t1", 1), site.add_series("p1/t2", 2, size=5, affine=shifted)
+    labels = site.input.parent / "labels"
+    write_map(labels / "p1/drawing1.nii", size=2), write_map(labels / "p1/drawing2.nii", size=3, affine=shifted)
+    assert not measure(site.input, labels, site.output).failures
+    assert site.table("case", "class 1") == [("p1/t1", "0.16"), ("p1/t2", "0.24")]
