@@ -25,6 +25,10 @@ _DUPLICATE = 0x0111  # what some archives answer to an object that they already 
 logger = logging.getLogger(__name__)
 
 
+class _UnreachableError(Exception):
+    """The archive will take nothing for now."""
+
+
 class _NotTakenError(Exception):
     """The archive answered, and refused one object."""
 
@@ -38,7 +42,7 @@ class Outbox:
         make_folder(self._pending)
         make_folder(self._sent)
         remove_partials(self._pending)
-        self._retries: dict[Path, tuple[float, float]] = {}  # when, and after how long a wait
+        self._retries: dict[Path | Peer, tuple[float, float]] = {}  # when, and after how long a wait
 
     def add(self, result: Path) -> None:
         """The copy is what gets sent, so every try has the same UIDs, whatever becomes of the output folder."""
@@ -49,32 +53,31 @@ class Outbox:
 
     def send_due(self, stopping: Event) -> None:
         """Oldest first. One that the archive refuses waits by itself, and holds up no other."""
-        now = time.monotonic()
-        due = [path for path in self._pending.glob("[!.]*") if self._retries.get(path, (now,))[0] <= now]
-        due.sort(key=os.path.getmtime)
-        for index, path in enumerate(due):
+        if not self._is_due(self._archive):
+            return
+        for path in sorted(filter(self._is_due, self._pending.glob("[!.]*")), key=os.path.getmtime):
             if stopping.is_set():
                 return
             try:
                 self._store(result := dcmread(path))
-            except OSError as error:
-                return self._put_off(due[index:], error)
+            except _UnreachableError as error:
+                return self._put_off(self._archive, error)
             except Exception as error:
-                self._put_off([path], error if isinstance(error, _NotTakenError) else f"{path} is damaged")
+                self._put_off(path, error if isinstance(error, _NotTakenError) else f"{path} is damaged")
                 continue
             replace_file(path, self._sent / path.name)
             (self._sent / path.name).write_bytes(b"")
-            self._retries.pop(path, None)
+            for tried in (path, self._archive):
+                self._retries.pop(tried, None)
             logger.info("Sent %s %s to %s.", result.Modality, result.SOPInstanceUID, self._archive)
 
-    def _put_off(self, paths: list[Path], reason: object) -> None:
-        for path in paths:
-            wait = (
-                min(2 * self._retries[path][1], LONGEST_WAIT_SECONDS) if path in self._retries else FIRST_WAIT_SECONDS
-            )
-            self._retries[path] = time.monotonic() + wait, wait
-        wait = min(self._retries[path][1] for path in paths)
-        logger.warning("%d not sent to %s: %s. Next try in %g s.", len(paths), self._archive, reason, wait)
+    def _is_due(self, tried: Path | Peer) -> bool:
+        return tried not in self._retries or self._retries[tried][0] <= time.monotonic()
+
+    def _put_off(self, tried: Path | Peer, reason: object) -> None:
+        wait = min(2 * self._retries[tried][1], LONGEST_WAIT_SECONDS) if tried in self._retries else FIRST_WAIT_SECONDS
+        self._retries[tried] = time.monotonic() + wait, wait
+        logger.warning("Not sent to %s: %s. Next try in %g s.", self._archive, reason, wait)
 
     def _store(self, result: FileDataset) -> None:
         archive, ae = self._archive, AE(self._ae_title)
@@ -84,19 +87,22 @@ class Outbox:
             (result.file_meta.TransferSyntaxUID, ExplicitVRLittleEndian, ImplicitVRLittleEndian)
         ):
             ae.add_requested_context(result.SOPClassUID, syntax)
-        association = ae.associate(
-            archive.host,
-            archive.port,
-            ae_title=archive.ae_title,
-            tls_args=(self._tls, archive.host) if self._tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)],
-        )
+        try:
+            association = ae.associate(
+                archive.host,
+                archive.port,
+                ae_title=archive.ae_title,
+                tls_args=(self._tls, archive.host) if self._tls else None,
+                evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)],
+            )
+        except (OSError, UnicodeError) as error:
+            raise _UnreachableError("its host's name is not known") from error
         if association.is_rejected:
-            raise ConnectionError(f"it rejected the association. Check that it knows {self._ae_title}")
+            raise _UnreachableError(f"it rejected the association. Check that it knows {self._ae_title}")
         if not association.is_established and association.rejected_contexts:
             raise _NotTakenError(f"it does not take {result.SOPClassUID.name}")
         if not association.is_established:
-            raise ConnectionError("it is out of reach" + (", or TLS failed" if self._tls else ""))
+            raise _UnreachableError("it is out of reach" + (", or TLS failed" if self._tls else ""))
         try:
             status = association.send_c_store(result).get("Status")
         except RuntimeError:  # the association has ended meanwhile

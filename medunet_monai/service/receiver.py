@@ -42,14 +42,14 @@ class Receiver:
             ae.add_supported_context(str(context.abstract_syntax), list(TRANSFER_SYNTAXES))
         handlers: list[Any] = [(evt.EVT_CONN_OPEN, tune_socket), (evt.EVT_CONN_OPEN, self._connected)]
         try:
-            self._server: Any = ae.start_server(
+            server: Any = ae.start_server(
                 (options.host, options.port), block=False, ssl_context=receiving_context(options), evt_handlers=handlers
             )
         except OSError as error:
             raise OptionError(
                 f"Cannot listen on {options.host}:{options.port} ({error.strerror}). Choose another --port or --host."
             ) from error
-        self.port: int = self._server.server_address[1]
+        self._server, self.port = server, int(server.server_address[1])
 
     def _connected(self, event: Event) -> None:
         sender = _Sender(self._spool)

@@ -10,7 +10,8 @@ from medunet_monai.service.options import NodeOptions
 class _ServerContext(ssl.SSLContext):
     def wrap_socket(self, *arguments: Any, **options: Any) -> ssl.SSLSocket:
         """pynetdicom shakes hands in its one accepting thread, where a silent peer would keep all others out."""
-        return super().wrap_socket(*arguments, **options | {"do_handshake_on_connect": False})
+        options["do_handshake_on_connect"] = False
+        return super().wrap_socket(*arguments, **options)
 
 
 def receiving_context(options: NodeOptions) -> ssl.SSLContext | None:

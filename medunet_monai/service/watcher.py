@@ -20,6 +20,7 @@ from medunet_monai.service.admission import RefusedError, Status, digest
 from medunet_monai.service.spool import Spool
 
 REFUSALS = "watch_refusals.txt"
+_FULL_SECONDS = 2
 _SHARE_OF_THE_TIME = 0.1  # that listing a large folder may take
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,9 @@ class Watcher:
                 taken.add(stamp)
             except (RefusedError, OSError, OutputError) as error:  # for now: the file stays, and is tried again
                 held_up = error
-                self._next_look = time.monotonic() + 2
+                if isinstance(error, RefusedError):  # the disk or the queue is full, for the other files too
+                    self._next_look = time.monotonic() + _FULL_SECONDS
+                    break
         if held_up and not self._is_held_up:
             reason = held_up.strerror if isinstance(held_up, OSError) else held_up
             logger.warning("Watched files are waiting: %s.", reason)
