@@ -12,6 +12,7 @@ from pydicom.dataset import FileDataset
 from pydicom.filereader import read_file_meta_info
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, evt
+from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
 from medunet_monai.io.atomic import atomic_path, make_folder, remove_partials, replace_file
@@ -59,17 +60,26 @@ class Outbox:
             if stopping.is_set():
                 return
             try:
-                self._store(result := dcmread(path))
+                self._send(path)
             except _UnreachableError as error:
                 return self._put_off(self._archive, error)
-            except Exception as error:
-                self._put_off(path, error if isinstance(error, _NotTakenError) else f"{path} is damaged")
-                continue
-            replace_file(path, self._sent / path.name)
-            (self._sent / path.name).write_bytes(b"")
-            for tried in (path, self._archive):
-                self._retries.pop(tried, None)
-            logger.info("Sent %s %s to %s.", result.Modality, result.SOPInstanceUID, self._archive)
+            except (_NotTakenError, OSError) as error:
+                self._put_off(path, error)
+            except Exception:
+                self._put_off(path, f"{path} is damaged")
+
+    def _send(self, path: Path) -> None:
+        result = dcmread(path)
+        association = self._associate(result)
+        try:
+            _store(association, result)
+            replace_file(path, self._sent / path.name)  # at once: a kill before this has the result sent again
+        finally:
+            association.release()
+        (self._sent / path.name).write_bytes(b"")
+        for tried in (path, self._archive):
+            self._retries.pop(tried, None)
+        logger.info("Sent %s %s to %s.", result.Modality, result.SOPInstanceUID, self._archive)
 
     def _is_due(self, tried: Path | Peer) -> bool:
         return tried not in self._retries or self._retries[tried][0] <= time.monotonic()
@@ -79,7 +89,7 @@ class Outbox:
         self._retries[tried] = time.monotonic() + wait, wait
         logger.warning("Not sent to %s: %s. Next try in %g s.", self._archive, reason, wait)
 
-    def _store(self, result: FileDataset) -> None:
+    def _associate(self, result: FileDataset) -> Association:
         archive, ae = self._archive, AE(self._ae_title)
         ae.connection_timeout = ae.acse_timeout = 10
         ae.dimse_timeout = ae.network_timeout = TIMEOUT_SECONDS
@@ -103,13 +113,15 @@ class Outbox:
             raise _NotTakenError(f"it does not take {result.SOPClassUID.name}")
         if not association.is_established:
             raise _UnreachableError("it is out of reach" + (", or TLS failed" if self._tls else ""))
-        try:
-            status = association.send_c_store(result).get("Status")
-        except RuntimeError:  # the association has ended meanwhile
-            status = None
-        finally:
-            association.release()
-        if status is None:
-            raise _NotTakenError("it broke off")
-        if status != _DUPLICATE and code_to_category(status) not in ("Success", "Warning"):
-            raise _NotTakenError(f"it answered with status {status:04X}")
+        return association
+
+
+def _store(association: Association, result: FileDataset) -> None:
+    try:
+        status = association.send_c_store(result).get("Status")
+    except RuntimeError:  # the association has ended meanwhile
+        status = None
+    if status is None:
+        raise _NotTakenError("it broke off")
+    if status != _DUPLICATE and code_to_category(status) not in ("Success", "Warning"):
+        raise _NotTakenError(f"it answered with status {status:04X}")
