@@ -1,7 +1,9 @@
 """The limits that pynetdicom leaves off its sockets."""
 
 import socket
+from contextlib import suppress
 
+from pynetdicom.association import Association
 from pynetdicom.events import Event
 
 TIMEOUT_SECONDS = 60
@@ -23,3 +25,16 @@ def tune_socket(event: Event) -> None:
         return receive(nr_bytes)
 
     transport.recv = bounded  # type: ignore[method-assign]
+
+
+def end_unasked(event: Event) -> None:
+    """For EVT_CONN_CLOSE. A monitor's bare connections would each count as an association for 30 s, and fill them."""
+    if event.assoc.requestor.primitive is None:
+        event.assoc.dul.to_user_queue.put(None)  # type: ignore[arg-type]
+
+
+def hang_up(association: Association) -> None:
+    """`abort` would wait for a peer that has stalled, and fails on one that has asked for nothing yet."""
+    if (transport := association.dul.socket) and (connection := transport.socket):
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)

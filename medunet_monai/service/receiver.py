@@ -15,7 +15,7 @@ from medunet_monai.errors import OptionError
 from medunet_monai.io.dicom.headers import NotAScanError
 from medunet_monai.io.dicom.syntaxes import TRANSFER_SYNTAXES
 from medunet_monai.service.admission import RefusedError, Status
-from medunet_monai.service.connections import MAX_PDU_BYTES, TIMEOUT_SECONDS, tune_socket
+from medunet_monai.service.connections import MAX_PDU_BYTES, TIMEOUT_SECONDS, end_unasked, hang_up, tune_socket
 from medunet_monai.service.options import NodeOptions
 from medunet_monai.service.spool import Spool
 from medunet_monai.service.tls import receiving_context
@@ -28,8 +28,7 @@ class Receiver:
     """Listens from construction until `stop`."""
 
     def __init__(self, spool: Spool, options: NodeOptions) -> None:
-        self._spool, self._ae = spool, AE(options.ae_title)
-        ae = self._ae
+        self._spool, ae = spool, AE(options.ae_title)
         ae.require_calling_aet, ae.require_called_aet = list(options.allow), bool(options.allow)
         ae.maximum_associations, ae.maximum_pdu_size, ae.network_timeout = (
             MAX_ASSOCIATIONS,
@@ -53,6 +52,7 @@ class Receiver:
 
     def _connected(self, event: Event) -> None:
         sender = _Sender(self._spool)
+        event.assoc.bind(evt.EVT_CONN_CLOSE, end_unasked)
         event.assoc.bind(evt.EVT_PDU_RECV, sender.count)
         event.assoc.bind(evt.EVT_C_STORE, sender.store)
         event.assoc.bind(evt.EVT_RELEASED, sender.released)
@@ -61,7 +61,9 @@ class Receiver:
 
     def stop(self) -> None:
         self._server.shutdown()
-        self._ae.shutdown()
+        for association in self._server.active_associations:
+            hang_up(association)
+            association.join()
 
 
 @dataclass

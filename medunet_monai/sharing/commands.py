@@ -35,11 +35,13 @@ def export(bundle: str | Path, output: str | Path, *, trust: bool = False) -> Pa
         write_zip(files, output)
         return output
 
+    import torch
+
     from medunet_monai.configs.opening import open_config, plain_errors
     from medunet_monai.sharing.onnx_model import onnx_bytes
 
     parser = open_config(root, "inference", trust=trust)
-    with plain_errors():
+    with plain_errors(), torch.random.fork_rng(devices=[]):  # building a network draws its first weights
         network, plan, preprocessing = map(parser.get_parsed_content, ("network", "plan", "preprocessing"))
     notes = {"metadata": files[layout.METADATA].decode(), "license": files[layout.LICENSE].decode()}
     content = onnx_bytes(network, plan, notes, preprocessing)

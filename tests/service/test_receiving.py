@@ -3,6 +3,7 @@ import os
 import socket
 import ssl
 import subprocess
+import time
 import tracemalloc
 
 import numpy as np
@@ -15,6 +16,7 @@ from medunet_monai import MedunetError
 from medunet_monai.cli import main
 from medunet_monai.io.dicom.syntaxes import TRANSFER_SYNTAXES
 from medunet_monai.service.options import NodeOptions
+from medunet_monai.service.receiver import MAX_ASSOCIATIONS
 from tests.io.files import SYNTAXES, save, slices
 from tests.service.peers import LOOPBACK, Archive, associate, images_held, send, source_images, system_program, until
 from tests.service.series import series, uids, with_meta
@@ -83,6 +85,25 @@ def test_an_oversized_object_is_refused_before_it_fills_memory(serve, tmp_path, 
         assert tracemalloc.get_traced_memory()[1] < 2**24
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_idle_peers_hold_up_neither_senders_nor_the_stop(node):
+    images = series()[:1]
+    with node(quiet_seconds=NEVER) as running:
+        address = LOOPBACK, running.port
+        for _ in range(MAX_ASSOCIATIONS + 2):  # as a monitor checks a port
+            socket.create_connection(address).close()
+        silent, stalled, boastful = (socket.create_connection(address, 20) for _ in range(3))
+        stalled.send(b"\1\0\0\0\1\0")
+        boastful.send(b"\1\0\xff\xff\xff\xff")  # a PDU of 4 GB
+        assert boastful.recv(100) == b""
+        until(lambda: send(running.port, images) == [0], 15)
+        association, began = associate(running.port, images), time.monotonic()
+    assert time.monotonic() - began < 15
+    until(lambda: not association.is_established)
+    for connection in (silent, stalled, boastful):
+        connection.close()
 
 
 def test_a_full_queue_refuses_new_series_only(serve):
