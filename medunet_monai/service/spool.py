@@ -16,6 +16,7 @@ from medunet_monai.service.options import MEGABYTE, NodeOptions
 
 POINTER = ".pointer"  # in place of images: the path of a watched file that is a whole scan
 _OPEN = ".open"  # lies beside a series' images until their sender has said goodbye
+_LEAST_PAUSE_SECONDS = 3  # a shorter one, of a sender that is still connected, may be a busy computer's
 _PATIENCE, _LEAST_PATIENCE_SECONDS = 6, 20
 
 
@@ -32,6 +33,7 @@ class Spool:
         self._lock = RLock()
         self._taken: set[str] = set()
         self._due: dict[str, float] = {}  # by the monotonic clock
+        self._heard: dict[str, float] = {}  # when a sender last gave data of a series
         for series in self._waiting.glob("[!.]*"):
             self._put_off(series.name, options.quiet_seconds)
             if (series / _OPEN).exists():
@@ -68,6 +70,8 @@ class Spool:
                 if by_sender:
                     (folder / _OPEN).touch()
                 replace_file(path, folder / image.file_name)
+                if by_sender:
+                    self.still_arriving(image.series)
             return image.series
         except OSError as error:
             raise RefusedError(Status.OUT_OF_RESOURCES, f"the node cannot write: {error.strerror}") from error
@@ -94,11 +98,14 @@ class Spool:
         """A large image on a slow line is no quiet."""
         with self._lock:
             if series in self._due:
-                self._put_off(series, self._options.quiet_seconds)
+                self._heard[series] = time.monotonic()
+                self._put_off(series, max(self._options.quiet_seconds, _LEAST_PAUSE_SECONDS))
 
     def completed(self, names: Iterable[str]) -> None:
         for series in names:
             with self._lock, suppress(OSError):
+                if series in self._heard:
+                    self._due[series] = self._heard[series] + self._options.quiet_seconds
                 (self._waiting / series / _OPEN).unlink()
 
     def interrupted(self, names: Iterable[str]) -> None:
@@ -118,6 +125,7 @@ class Spool:
         with self._lock:
             self._taken.add(series)
             del self._due[series]
+            self._heard.pop(series, None)
             make_folder(working)
             if waiting.is_dir():
                 for path in waiting.iterdir():

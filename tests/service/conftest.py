@@ -31,7 +31,7 @@ def out(tmp_path):
 def node(segmenter, archive, out, caplog):
     """Makes a node, not yet started, that sends to the archive."""
     caplog.set_level("INFO", "medunet_monai")
-    defaults = {"port": 0, "quiet_seconds": 0.5, "send": archive.address, "min_free_mb": 1}
+    defaults = {"port": 0, "quiet_seconds": 0.05, "send": archive.address, "min_free_mb": 1}
     return lambda **options: Node(segmenter, out, **defaults | options)
 
 

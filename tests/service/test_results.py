@@ -64,7 +64,7 @@ def test_late_images_replace_the_result_with_the_whole_series(node, archive, out
     first, second = archive.objects
     assert "replace" in second.SeriesDescription.lower() and "replace" not in first.SeriesDescription.lower()
     named = {element.value for element in second.iterall() if element.VR == "UI"}
-    assert uids(images) <= named and {first.SeriesInstanceUID, first.SOPInstanceUID} & named
+    assert {first.SOPInstanceUID, *uids(images)} <= named
     assert (second.Modality, second.PatientName) == ("RTSTRUCT" if "rtstruct" in options else "SEG", "Secret^Name")
     late = rows(out)
     shutil.rmtree(out)
@@ -104,7 +104,7 @@ def test_a_sender_that_is_cut_off_is_waited_for(serve, archive, out):
     association = associate(node.port, images)
     assert not any(association.send_c_store(image).Status for image in images[:6])
     association.abort()
-    time.sleep(1.5)
+    time.sleep(3.5)
     deliver(node, images[6:], out)
     assert [source_images(result) for result in archive.objects] == [uids(images)]
 
@@ -224,7 +224,7 @@ def test_a_stop_at_any_write_costs_no_result_and_makes_no_second(node, archive, 
 
 def test_a_watched_folder_is_read_once_and_left_alone(node, archive, tmp_path, out, caplog):
     watched, images = tmp_path, series()  # the output folder lies inside it
-    with node(watch=watched):
+    with node(watch=watched, quiet_seconds=1.5):
         folder = save(watched / "Secret Name", images, name="IM{}", syntax=uid.ImplicitVRLittleEndian)
         write_scan(read_scan(folder), watched / "Secret.nii.gz")
         (watched / "Secret.dcm").write_bytes((folder / "IM0").read_bytes()[:-50])
@@ -238,7 +238,7 @@ def test_a_watched_folder_is_read_once_and_left_alone(node, archive, tmp_path, o
     assert "secret" not in caplog.text.lower()
 
     caplog.clear()
-    with node(watch=watched):
+    with node(watch=watched, quiet_seconds=1.5):
         save(watched / "next", series(2))
         until(lambda: len(archive.objects) == 2)
     assert "1.2.3.1-" not in caplog.text and "Passed over" not in caplog.text
