@@ -28,9 +28,8 @@ class PrivateText:
     @classmethod
     def of_run(cls, root: Path) -> Self:
         run = RunFolder(root)
-        cases = run.private / "cases.csv"
-        guessed = run.scores.is_file() and not cases.is_file()
-        telling = {name for name in _names_in(cases) | _names_in(run.scores) if not _COMMONPLACE.fullmatch(name)}
+        guessed = run.scores.is_file() and not run.cases.is_file()
+        telling = {name for name in _names_in(run.cases) | _names_in(run.scores) if not _COMMONPLACE.fullmatch(name)}
         patterns = "|".join(sorted(set(map(_names_like if guessed else re.escape, telling))))
         return cls(re.compile(rf"(?<![^\W_])(?:{patterns})(?![^\W_])") if patterns else None, guessed)
 

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 import medunet_monai
 from medunet_monai import MedunetError, export
 from medunet_monai.bundle import layout
+from medunet_monai.bundle.calibration import CALIBRATION, Calibration, Ranges
 from medunet_monai.cli import main
 from medunet_monai.configs.opening import open_config
 from medunet_monai.sharing.shareable import shareable_files
@@ -117,9 +118,10 @@ def test_a_format_1_bundle_is_exported_whole(tmp_path):
 
 
 def test_a_calibration_travels(bundle, tmp_path):
-    calibration = {"format_version": 1, "weights_sha256": "0" * 64, "ranges": {"conv": [[0.0], [1.5]]}}
-    (bundle / cache.CALIBRATION).write_text(json.dumps(calibration))
-    assert layout.read_json(locate(export(bundle, tmp_path / "liver.zip")) / cache.CALIBRATION) == calibration
+    ranges = Ranges(low=(0.0,), high=(1.5,))
+    Calibration(weights_sha256="0" * 64, windows=ranges, convolutions={"first": ranges}).write(bundle)
+    exported = locate(export(bundle, tmp_path / "liver.zip"))
+    assert layout.read_json(exported / CALIBRATION) == layout.read_json(bundle / CALIBRATION)
 
 
 def test_ordinary_text_is_not_taken_for_a_path(bundle):
