@@ -62,6 +62,7 @@ class OutputWriter:
         self.result: JobResult | None = None
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future | None = None
+        self._bar = tqdm(disable=True)
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._start)
@@ -116,6 +117,7 @@ class OutputWriter:
     def close(self) -> None:
         """Let the case that is being written finish, and free the folder for other runs."""
         self._writer.shutdown()
+        self._bar.close()
         if isinstance(self.job, PredictionJob):
             self.job.folder.close()
 
