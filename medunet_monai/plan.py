@@ -67,6 +67,7 @@ class Plan:
     left_classes: _Classes = ()
     right_classes: _Classes = ()
     single_piece: _Classes = ()
+    organ_group: StrictBool = False  # the classes lie together, so a scan holds one group of them or none
     fill_holes: _Classes = ()
     volumes_ml: tuple[tuple[_Number, _Number] | None, ...] = ()  # per class, for those in nearly every training scan
 

@@ -1,5 +1,6 @@
 """One line that names the part at fault, in place of the tracebacks that a config's mistakes end in."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,6 +36,11 @@ def explain(error: BaseException) -> MedunetError | None:
         if name and isinstance(link.__cause__, ValueError | TypeError):  # one of ours, about its arguments
             return OptionError(f"{name[1]} cannot be built from the config: {first_line(link.__cause__)}.")
     return None
+
+
+def is_news(record: logging.LogRecord) -> bool:
+    """A filter for an Ignite engine's logger, which gives each error twice before the engine raises it."""
+    return "terminating due to exception" not in str(record.msg)
 
 
 @contextmanager

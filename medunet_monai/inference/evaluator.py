@@ -10,6 +10,7 @@ from ignite.metrics import Metric
 from monai.data import Dataset
 from monai.engines import Evaluator, default_metric_cmp_fn
 
+from medunet_monai.configs.failures import is_news
 from medunet_monai.datasets.records import Case
 from medunet_monai.devices import choose_device
 from medunet_monai.errors import InputError, underlying_error
@@ -86,6 +87,7 @@ class ScanEvaluator(Evaluator):
             decollate=False,
         )
         self.segmenter = segmenter
+        self.logger.addFilter(is_news)
         val_data_loader.during_first_read = segmenter.warm_up
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]

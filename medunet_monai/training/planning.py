@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,13 +45,17 @@ def make_plan(
         raise OptionError(f"channels must be {prints[0].channels}, as in the data, not {overrides['channels']!r}.")
     values = {**overrides, "class_names": names, "channels": prints[0].channels}
     if inherited and bool(inherited.spacing) == prints[0].calibrated:
-        return Plan(**_widened(inherited, prints, values) | values)
+        return _with_organ_group(Plan(**_widened(inherited, prints, values) | values), overrides)
     if all(np.isnan(one.thickness[1:]).all() for one in prints):
         raise DatasetError("The training cases' labels hold nothing but background.")
     for rule in (_intensities, _geometry, _window, _anatomy):
         Plan.check_fields(values)  # a bad override is named before a rule trips over it
         values = rule(prints, values) | values
-    return Plan(**values)
+    return _with_organ_group(Plan(**values), overrides)
+
+
+def _with_organ_group(plan: Plan, overrides: Mapping[str, Any]) -> Plan:
+    return replace(plan, organ_group=overrides.get("organ_group", plan.solid_organs_only))
 
 
 def _measured(cases: Sequence[Case]) -> list[Case]:

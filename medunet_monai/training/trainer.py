@@ -1,6 +1,5 @@
 """MONAI's supervised trainer, with a trial before the first step and a plain word on any part that fails."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from monai.handlers import LrScheduleHandler
 from monai.inferers import Inferer
 from torch import Tensor, nn
 
-from medunet_monai.configs.failures import naming_failures
+from medunet_monai.configs.failures import is_news, naming_failures
 from medunet_monai.devices import choose_device, mixed_precision
 from medunet_monai.errors import OptionError
 from medunet_monai.training.batches import SliceBatches
@@ -21,11 +20,6 @@ from medunet_monai.training.validator import is_ours
 
 _TRIAL_WINDOWS = 2
 _NEEDED = ("schedule", "validation", "bundle")
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """Ignite logs each error twice before it raises it."""
-    return "terminating due to exception" not in str(record.msg)
 
 
 class SliceTrainer(SupervisedTrainer):
@@ -81,7 +75,7 @@ class SliceTrainer(SupervisedTrainer):
             accumulation_steps=accumulation_steps,
             optim_set_to_none=optim_set_to_none,
         )
-        self.logger.addFilter(_is_news)
+        self.logger.addFilter(is_news)
         ours = [handler for name, handler in built_in.items() if name != "bundle"]
         for handler in (*ours, *train_handlers, built_in["bundle"]):
             if hasattr(handler, "set_trainer"):  # a config cannot give it the trainer, which refers to it in turn
@@ -93,7 +87,6 @@ class SliceTrainer(SupervisedTrainer):
 
     def run(self) -> None:
         validation, device = self.built_in["validation"], self.state.device
-        validation.validator.logger.addFilter(_is_news)
         foreign = [part for part in (*self._parts, *validation.validator.foreign_parts) if not is_ours(part)]
         # Each step seeds torch, and the caller's random numbers are not ours to change.
         with naming_failures(foreign), torch.random.fork_rng([device] if device.type == "cuda" else []):

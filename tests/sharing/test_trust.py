@@ -1,10 +1,9 @@
 import json
-import shutil
 
 import pytest
 
 import medunet_monai
-from medunet_monai.bundle.layout import SHIPPED, TEMPLATES, read_metadata, shipped_folder
+from medunet_monai.bundle.layout import SHIPPED, read_metadata, shipped_folder
 from medunet_monai.configs import trust
 from medunet_monai.configs.opening import open_config
 from medunet_monai.configs.trusted import TUNABLE
