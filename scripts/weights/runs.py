@@ -1,4 +1,4 @@
-"""The training runs. All start from earlier weights. The first is short, and only makes better labels for the others."""
+"""The training runs. All start from earlier weights. The first is short, and only makes labels for the others."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
