@@ -66,7 +66,7 @@ def clean_up(
     if plan.single_piece:
         found = Pieces(region)
         faces, kept = _faces(found, box, scanned), np.ones(len(found.sizes), bool)
-        if spacing is not None and plan.solid_organs_only:
+        if spacing is not None and plan.organ_group:
             extent_mm = np.array([part.stop - part.start for part in scanned]) * spacing
             kept = in_organ_group(found, plan, spacing, extent_mm, faces.any(1), sureness)
         for index in plan.single_piece:

@@ -50,6 +50,7 @@ OPTIONS: dict[str, Any] = {
         "other_modalities": ["CT"],
         "intensity_range": list(CT_WINDOW),
         "any_roll": True,
+        "organ_group": True,
         "window": [160, 144],
     },
 }

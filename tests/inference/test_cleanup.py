@@ -71,7 +71,7 @@ def test_pieces_are_those_that_scipy_finds_class_by_class(seed):
 ORGANS = Plan(
     class_names=("background", "liver", "right kidney", "left kidney", "spleen"),
     spacing=(2.0, 2.0),
-    vary_contrast=True,
+    organ_group=True,
     single_piece=(1, 2, 3, 4),
     volumes_ml=(None, (1000.0, 3400.0), (90.0, 290.0), (90.0, 290.0), (120.0, 900.0)),
 )
