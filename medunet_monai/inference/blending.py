@@ -28,9 +28,13 @@ class BlendedScores:
             self._kept.popleft()
         self._kept.extend(next(self._scores) for _ in range(stop - self._taken))
         self._taken = stop
-        near = torch.stack(tuple(self._kept))
         if not self.reach:
-            return near
-        gaps = torch.from_numpy(slices[:, None] - self.scored[start:stop]).to(near)
-        weights = (-0.5 * (gaps / self.sigma) ** 2).masked_fill(gaps.abs() > self.reach, -torch.inf).softmax(1)
-        return torch.tensordot(weights, near, dims=1)
+            return torch.stack(tuple(self._kept))
+        gaps = slices[:, None] - self.scored[start:stop]
+        weights = np.exp(-0.5 * (gaps / self.sigma) ** 2) * (abs(gaps) <= self.reach)
+        weights /= weights.sum(axis=1, keepdims=True)
+        # Added one by one: stacking the kept scores for a product would copy them again for every run.
+        blended = self._kept[0].new_zeros(len(slices), *self._kept[0].shape)
+        for row, column in np.argwhere(weights).tolist():
+            blended[row].add_(self._kept[column], alpha=weights[row, column])
+        return blended

@@ -114,14 +114,14 @@ def test_scores_that_are_not_numbers_are_refused():
 
 def test_the_pass_starts_again_with_fewer_slices_when_memory_runs_out(monkeypatch):
     image, failures = tensor(*ball_in_a_trunk(8)[:2]), [torch.OutOfMemoryError()]
-    expected, stack = infer(image, ORGAN_PLAN, Bright()), torch.tensordot
+    expected, maximum = infer(image, ORGAN_PLAN, Bright()), torch.maximum
 
     def failing_once(*arguments, **options):
         if failures:
             raise failures.pop()
-        return stack(*arguments, **options)
+        return maximum(*arguments, **options)
 
-    monkeypatch.setattr(torch, "tensordot", failing_once)
+    monkeypatch.setattr(torch, "maximum", failing_once)
     assert torch.equal(infer(image, ORGAN_PLAN, Bright()), expected) and not failures
 
 
