@@ -25,7 +25,7 @@ class Run(NamedTuple):
 RUNS = (
     Run("teacher", "mu_net", 1, 600, 0.003),
     Run("mu_net", "mu_net", 2, 3000, 0.0025),
-    Run("medu_net", "medu_net", 2, 2400, 0.0025),
+    Run("medu_net", "medu_net", 2, 2100, 0.0025),
 )
 # Each set's share of the windows.
 FIXED = {"dixon": 0.1, "drawn_mr": 0.1, "drawn_ct": 0.03, "no_abdomen": 0.03}
