@@ -45,8 +45,8 @@ class RandLesiond(RandomIntensity):
         mass, core = blob(offsets, radius), blob(offsets, radius * uniform(image, 0.3, 0.85))
         scattered = ((smooth_field(image, size, knots=24) - uniform(image, 0.6, 0.9)) * 8).clamp(0, 1)
         mottle = 1 + smooth_field(image, size, knots=40) * uniform(image, 0, 0.3)
-        greys = (_other_grey(image, organ, 1.15, 2.3) for _ in range(2))
-        filling = torch.lerp(*greys, core * chance(image, 0.4)) * mottle
+        rim_grey, core_grey = (_other_grey(image, organ, 1.15, 2.3) for _ in range(2))
+        filling = torch.lerp(rim_grey, core_grey, core * chance(image, 0.4)) * mottle
         return torch.lerp(image, filling, torch.maximum(mass, scattered * chance(image, 0.3)) * softened(organ) * organ)
 
 

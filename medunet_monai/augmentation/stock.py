@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from monai.data import MetaTensor
 from monai.transforms import Compose, Randomizable, RandomizableTrait, ResizeWithPadOrCrop
+from monai.utils import convert_to_tensor
 from torch import Tensor
 
 from medunet_monai.augmentation.random_batch import Batch, BatchTransform
@@ -47,7 +48,7 @@ class EachWindow(Randomizable):
     def __call__(self, batch: Batch) -> Batch:
         fit = ResizeWithPadOrCrop(batch["image"].shape[2:])
         results = [self._one(image, label) for image, label in zip(batch["image"], batch["label"], strict=True)]
-        image, label = (torch.stack([fit(one[key]).as_tensor() for one in results]) for key in _PIXELS)
+        image, label = (torch.stack([convert_to_tensor(fit(one[key])) for one in results]) for key in _PIXELS)
         if image.shape != batch["image"].shape or label.shape != batch["label"].shape:
             raise OptionError(f"{self.name} changes the number of channels, which the plan fixes. Take it out.")
         if not torch.equal(label, label.round()) or label.max() >= self.plan.classes:

@@ -68,7 +68,7 @@ def clean_up(
         faces, kept = _faces(found, box, scanned), np.ones(len(found.sizes), bool)
         if spacing is not None and plan.organ_group:
             extent_mm = np.array([part.stop - part.start for part in scanned]) * spacing
-            kept = in_organ_group(found, plan, spacing, extent_mm, faces.any(1), sureness)
+            kept = in_organ_group(found, plan, spacing, extent_mm, np.any(faces, axis=1), sureness)
         for index in plan.single_piece:
             if len(own := np.flatnonzero(kept & (found.classes == index))) > 1:
                 kept[own] = _main_pieces(found.sizes[own], faces[own])

@@ -99,12 +99,12 @@ def _made_up_scans(plan: Plan) -> list[Scan]:
 def _made_up_labels(image: MetaTensor, plan: Plan) -> MetaTensor:
     """Background and the last class, far enough apart that interpolation shows."""
     shares = torch.meshgrid(*(torch.linspace(0, 1, size) for size in image.shape[1:]), indexing="ij")
-    inside = sum((share - 0.3) ** 2 for share in shares) < 0.1
+    inside = (torch.stack(shares) - 0.3).square().sum(0) < 0.1
     return with_voxels(image, (inside * (plan.classes - 1)).to(getattr(torch, plan.label_dtype)))  # type: ignore[attr-defined]
 
 
 def _try_preprocessing(preprocessing: Step, scan: Scan) -> Item:
-    item = {"image": scan_to_tensor(scan), SCAN: scan}
+    item: Item = {"image": scan_to_tensor(scan), SCAN: scan}
     for step in steps_of(preprocessing):
         if not is_foreign(step):
             with suppress(InputError):  # our checks judge real scans

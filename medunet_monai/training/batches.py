@@ -131,11 +131,12 @@ class SliceBatches(IterableDataset):
             start = np.clip(centre - self.canvas / 2, 0, np.maximum(size - self.canvas, 0)).astype(int)
             extent = np.minimum(size, self.canvas)
             margin = (self.canvas - extent) // 2
-            taken, placed = (tuple(map(slice, corner, corner + extent)) for corner in (start, margin))
+            rows, columns = map(slice, start, start + extent)
+            to_rows, to_columns = map(slice, margin, margin + extent)
             slices = with_neighbours(np.array([index]), 0, len(stack.label) - 1, stack.slice_spacing, self.plan)[0]
             for place, source in enumerate(slices.tolist()):
-                images[sample, place, :, *placed] = stack.image[source, :, *taken]
-                labels[sample, place, *placed] = stack.label[source, *taken]
+                images[sample, place, :, to_rows, to_columns] = stack.image[source, :, rows, columns]
+                labels[sample, place, to_rows, to_columns] = stack.label[source, rows, columns]
             centres[sample], planes[sample] = centre - start + margin, PLANES.index(stack.plane)
             unknown[sample, list(stack.unknown_classes)] = True
         facts = {"centre": centres, "plane": planes, "unknown_classes": unknown}

@@ -82,7 +82,8 @@ class TrainingData:
             dealt.append([[case if alone else _of_set(case, number) for case in part] for part in parts])
         validation, test = ([case for parts in dealt for case in parts[side]] for side in (1, 2))
         held_out = set() if alone else {case.image_digest for case in (*validation, *test)}
-        training, case_shares = [], {}
+        training: list[Case] = []
+        case_shares: dict[str, float] = {}
         for place, (cases, _, _) in enumerate(dealt):
             # One scan may lie in two sets, with other classes labelled.
             seen = {case.patient for case in cases if case.image_digest in held_out}

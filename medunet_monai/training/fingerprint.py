@@ -1,7 +1,7 @@
 """The measurements of one labelled scan that a plan is made from."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import ndimage
@@ -43,7 +43,7 @@ class Fingerprint:
     rightward: np.ndarray  # of the body's centre, as a share of its width
 
     @classmethod
-    def of(cls, case: LabelledScan, class_names: tuple[str, ...], plane: str = ACQUIRED) -> Self:
+    def of(cls, case: LabelledScan, class_names: tuple[str, ...], plane: Any = ACQUIRED) -> Self:
         scan, classes = case.scan, len(class_names)
         axes = SliceAxes.of(scan, plane)
         labels = axes.view(case.labels[None])[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from ignite.engine import Engine, Events
+from ignite.engine import Events
 
 from medunet_monai.bundle.card import scores_table
 from medunet_monai.bundle.layout import read_metadata
@@ -32,7 +32,8 @@ from medunet_monai.training.validation import Validation
 
 _UNSEEN_PHANTOM = 1000
 _CALIBRATION_WINDOWS = 12
-_WORTH_COMPARING = 110  # seconds of training; comparing 8 bits with fp32 would be much of a shorter run
+# In seconds: comparing 8 bits with fp32 would be much of a run shorter than the first, and takes about the second.
+_WORTH_COMPARING, _COMPARING = 240, 15
 _UNLEARNED_DICE = 0.3
 _FEWEST_STEPS = 100  # from random weights, where there is no validation to tell by
 logger = logging.getLogger(__name__)
@@ -41,10 +42,19 @@ logger = logging.getLogger(__name__)
 class BundleWriter:
     def __init__(self, *, run: TrainingRun, validation: Validation, schedule: Schedule) -> None:
         self.run, self.validation, self.schedule = run, validation, schedule
+        if run.data.validation and (schedule.seconds or 0) > _WORTH_COMPARING + _COMPARING:
+            schedule.seconds = (schedule.seconds or 0) - _COMPARING
 
-    def attach(self, engine: Engine) -> None:
+    def attach(self, engine: Any) -> None:
         if self.run.rank == 0:
             engine.add_event_handler(Events.COMPLETED, self._finish)
+        else:
+            engine.add_event_handler(Events.COMPLETED, self._unmap_cache)
+
+    def _unmap_cache(self, engine: Any) -> None:
+        """Windows cannot delete a file that is still mapped."""
+        engine.data_loader.stacks = []
+        self.validation.validator.state.batch = None
 
     def _finish(self, engine: Any) -> None:
         run, rows, test_rows = self.run, self.validation.validator.rows, self.validation.test_rows
@@ -70,6 +80,7 @@ class BundleWriter:
         write_bundle(
             run.folder.root, recipe=recipe, plan=run.plan, metadata=metadata, weights=engine.network.state_dict()
         )
+        self._unmap_cache(engine)
         run.folder.mark_finished()
         for title, scores in (("validation", validation), ("test", test)):
             if scores:

@@ -45,7 +45,8 @@ def make_plan(
         raise OptionError(f"channels must be {prints[0].channels}, as in the data, not {overrides['channels']!r}.")
     values = {**overrides, "class_names": names, "channels": prints[0].channels}
     if inherited and bool(inherited.spacing) == prints[0].calibrated:
-        return _with_organ_group(Plan(**_widened(inherited, prints, values) | values), overrides)
+        plan = Plan(**_widened(inherited, prints, values) | values)
+        return _with_organ_group(plan, overrides) if plan.organ_group else plan
     if all(np.isnan(one.thickness[1:]).all() for one in prints):
         raise DatasetError("The training cases' labels hold nothing but background.")
     for rule in (_intensities, _geometry, _window, _anatomy):
@@ -68,7 +69,7 @@ def _measured(cases: Sequence[Case]) -> list[Case]:
 
 
 def _widened(plan: Plan, prints: list[Fingerprint], known: Mapping[str, Any]) -> dict[str, Any]:
-    values = vars(plan) | known
+    values = {**vars(plan), **known}
     found = _intensities(prints, {"channels": known["channels"]})
     added = [one for one in (found["modality"], *found["other_modalities"]) if one and one not in plan.modalities]
     if plan.modalities and added:

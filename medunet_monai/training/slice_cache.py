@@ -45,7 +45,7 @@ def cache_slices(
     cases: Iterable[Case], plan: Plan, preprocessing: Callable[[Item], Item], folder: Path, device: torch.device
 ) -> list[Stack]:
     """The stacks stay on a GPU if they need less than a quarter of its free memory."""
-    types = (np.float16, np.min_scalar_type(-plan.classes))
+    types: tuple[np.dtype, ...] = (np.dtype(np.float16), np.min_scalar_type(-plan.classes))
     paths, stacks = (folder / "images.raw", folder / "labels.raw"), []
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -99,7 +99,8 @@ def _stacks(name: str, case: LabelledScan, plan: Plan) -> Iterator[Stack]:
         chunks = np.array_split(slices, min(len(slices), math.ceil(math.prod(box_shape(box)) / _CHUNK_PIXELS)))
         label = torch.cat([_resize_labels(cut(axes.view(labels[None]), chunk, box), size) for chunk in chunks])
         inside = overlap(box[1:], view.shape[2:])[0]
-        labelled = np.flatnonzero([(axes.view(labels[None])[0, index, *inside] != UNKNOWN).any() for index in slices])
+        volume = axes.view(labels[None])[0]
+        labelled = np.flatnonzero([(volume[index][inside] != UNKNOWN).any() for index in slices])
         if len(labelled):
             yield Stack(
                 case=name,

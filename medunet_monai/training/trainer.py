@@ -85,7 +85,7 @@ class SliceTrainer(SupervisedTrainer):
     def _step_loss(self, output: Any, label: Tensor) -> Tensor:
         return step_loss(self.loss, output, label, self.state.batch.get("unknown_classes"))
 
-    def run(self) -> None:
+    def run(self) -> None:  # type: ignore[override]  # as MONAI's Trainer does
         validation, device = self.built_in["validation"], self.state.device
         foreign = [part for part in (*self._parts, *validation.validator.foreign_parts) if not is_ours(part)]
         # Each step seeds torch, and the caller's random numbers are not ours to change.

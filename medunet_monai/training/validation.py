@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from ignite.engine import Engine, Events
@@ -106,6 +107,6 @@ def _slab_of(case: Case, plan: Plan) -> Case:
     whole = case.read()
     axis = best_axes(whole.scan, plan).order[0]
     start = max(0, (whole.labels.shape[axis] - _TRIAL_SLICES) // 2)
-    part = (..., slice(start, start + _TRIAL_SLICES), *[slice(None)] * (2 - axis))
+    part: tuple[Any, ...] = (..., slice(start, start + _TRIAL_SLICES), *[slice(None)] * (2 - axis))
     scan = replace(whole.scan, voxels=np.array(whole.scan.voxels[part]))
     return replace(case, read=lambda: LabelledScan(scan=scan, labels=np.array(whole.labels[part])))

@@ -2,6 +2,7 @@ import json
 import logging
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,6 +45,19 @@ def test_a_run_leaves_a_bundle_and_keeps_what_is_private_apart(finished):
     assert {"scores.csv", "curves.png", "tensorboard"} <= private and not {"cache", "checkpoint.pt"} & private
     assert read_metadata(finished)["validation"]["patients"] == 1
     assert {tensor.dtype for tensor in weights(finished).values()} == {torch.float16, torch.int64}
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads Linux's list of mapped files")
+def test_the_cache_is_unmapped_before_it_is_deleted_as_windows_needs(phantoms, tmp_path, monkeypatch):
+    mapped, mark_finished = [], RunFolder.mark_finished
+
+    def watched(folder):
+        mapped.append(str(folder.cache) in Path("/proc/self/maps").read_text())
+        mark_finished(folder)
+
+    monkeypatch.setattr(RunFolder, "mark_finished", watched)
+    medunet.train(phantoms, tmp_path / "run", **QUICK | {"epochs": 1})
+    assert mapped == [False]
 
 
 def test_seeds_repeat(finished, phantoms, tmp_path):
