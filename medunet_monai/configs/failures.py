@@ -13,7 +13,7 @@ from medunet_monai.errors import MedunetError, OptionError, first_line, shortage
 _MISTAKES = {
     r"Failed to instantiate component '(?!medunet_monai\.)(?:\w+\.)*(.+?)'": "{} cannot be built from the config: "
     "{cause}.",
-    r"Failed to evaluate ConfigExpression:\s*\"?(?!.*\.run\(\))(.{1,120})": "The config's {} fails: {cause}.",
+    r"Failed to evaluate ConfigExpression:\s*+\"?+(?!.*\.run\(\))(.{1,120})": "The config's {} fails: {cause}.",
     r"Cannot locate class or function path: '(.+?)'": "The config names {}, which cannot be imported. Check its "
     "spelling, and that it is installed or lies in the working folder.",
     r"the referring item `(.+?)` is not defined": "The config refers to {}, which it does not define.",

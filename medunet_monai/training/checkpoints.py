@@ -1,4 +1,4 @@
-"""Saving a run at the end of an epoch, and resuming it from there."""
+"""Saving a run at the end of an epoch and after its last step, and resuming it from there."""
 
 import logging
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class Checkpoints:
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._resume)
-        engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
+        engine.add_event_handler(Events.EPOCH_COMPLETED | Events.TERMINATE, self._save)
 
     def _resume(self, engine: Engine) -> None:
         if not self.path.exists():
@@ -45,15 +45,19 @@ class Checkpoints:
                 part.load_state_dict(saved["parts"][name])
         engine.state.epoch, engine.state.iteration = saved["epoch"], saved["iteration"]
         logger.info("Resuming after epoch %d.", saved["epoch"])
+        if saved.get("stopped"):
+            engine.terminate()
 
     def _save(self, engine: Engine) -> None:
-        if self.chore.due() and join_ranks()[0] == 0:
+        is_last = engine.should_terminate or engine.state.epoch == engine.state.max_epochs
+        if (self.chore.due() or is_last) and join_ranks()[0] == 0:
             with self.chore:
                 content = {
                     "format_version": FORMAT_VERSION,
                     "settings": self.settings,
                     "epoch": engine.state.epoch,
                     "iteration": engine.state.iteration,
+                    "stopped": engine.should_terminate,
                     "parts": {name: part.state_dict() for name, part in self.parts.items()},
                 }
                 write_tensors(content, self.path)

@@ -106,6 +106,7 @@ class Validator(ScanEvaluator):
             if hasattr(metric, "iteration_completed"):
                 metric.reset()
                 metric.iteration_completed(self)
+        self.rows = []
 
 
 def score_cases(cases: Iterable[Case], segmenter: Segmenter, *, surfaces: bool = False) -> list[Score]:

@@ -13,7 +13,8 @@ from medunet_monai.bundle.layout import read_metadata, shipped_folder, shipped_o
 from medunet_monai.bundle.recipe import bundle_configs
 from medunet_monai.configs.opening import open_config
 from medunet_monai.configs.trust import read_untrusted
-from medunet_monai.errors import MedunetError
+from medunet_monai.errors import MedunetError, OutputError
+from medunet_monai.io.weights import read_tensors
 from medunet_monai.training.folder import RunFolder
 from medunet_monai.training.schedule import Schedule
 from tests.helpers import QUICK, python, weights, write_phantoms
@@ -58,6 +59,24 @@ def test_the_cache_is_unmapped_before_it_is_deleted_as_windows_needs(phantoms, t
     monkeypatch.setattr(RunFolder, "mark_finished", watched)
     medunet.train(phantoms, tmp_path / "run", **QUICK | {"epochs": 1})
     assert mapped == [False]
+
+
+def test_a_run_on_every_case_gives_a_bundle_without_scores(phantoms, tmp_path):
+    bundle = medunet.train(phantoms, tmp_path / "run", **QUICK | {"epochs": 1, "fold": "all"})
+    assert RunFolder(bundle).finished and not read_metadata(bundle).get("validation")
+
+
+def test_no_step_is_lost_or_added_when_writing_the_bundle_fails(phantoms, tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OutputError("No space is left.")
+
+    options = QUICK | {"epochs": 5, "steps": 4}
+    with monkeypatch.context() as patch, pytest.raises(OutputError):
+        patch.setattr("medunet_monai.training.finishing.write_bundle", full_disk)
+        medunet.train(phantoms, tmp_path / "run", **options)
+    assert read_tensors(RunFolder(tmp_path / "run").checkpoint)["iteration"] == 4
+    resumed = medunet.train(phantoms, tmp_path / "run", **options)
+    assert same(resumed, medunet.train(phantoms, tmp_path / "whole", **options))
 
 
 def test_seeds_repeat(finished, phantoms, tmp_path):
