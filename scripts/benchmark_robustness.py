@@ -19,6 +19,7 @@ from weights.volumes import ORGANS
 
 from medunet_monai.datasets.records import ABDOMINAL_CLASSES, LabelledScan
 from medunet_monai.inference.segmenter import Segmenter
+from medunet_monai.io.discovery import find_sources
 from medunet_monai.io.read import read_scan
 from medunet_monai.scan import Scan
 from medunet_monai.tables import markdown_table
@@ -67,6 +68,12 @@ def extensions(segmenters: Sequence[Segmenter], cases: Sequence[LabelledScan], d
         yield [name, *(f"{change:.1%}" for change in np.abs(after / before - 1).max((0, 2)))]
 
 
+def false_organs(segmenters: Sequence[Segmenter], paths: Iterable[Path]) -> Iterator[list[str]]:
+    for source in (source for path in paths for source in find_sources(path).sources):
+        scan = read_scan(source)
+        yield [str(source.name), *(f"{volumes_ml(segmenter, scan).sum():.1f}" for segmenter in segmenters)]
+
+
 def show(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(markdown_table(header, list(rows)), flush=True)
 
@@ -84,9 +91,8 @@ def main() -> None:
         show([bundle, "Size", *ABDOMINAL_CLASSES[1:], "Mean"], accuracy(segmenter, data))
     show(["Dice", *bundles], ([name, *(mean_dice(s, some) for s in segmenters)] for name, some in changed_scans(cases)))
     show(["Largest change of a volume", *bundles], extensions(segmenters, cases, data))
-    if scans := {path.name: read_scan(path) for path in arguments.no_abdomen}:
-        rows = ([name, *(f"{volumes_ml(s, scan).sum():.1f}" for s in segmenters)] for name, scan in scans.items())
-        show(["mL labelled with no abdomen", *bundles], rows)
+    if arguments.no_abdomen:
+        show(["mL labelled with no abdomen", *bundles], false_organs(segmenters, arguments.no_abdomen))
     if arguments.options:
         options = OPTIONS | ({"Ensemble": {"ensemble": bundles[1:]}} if bundles[1:] else {})
         rows = ([name, *(mean_dice(Segmenter(b, **given), cases) for b in bundles)] for name, given in options.items())

@@ -38,15 +38,17 @@ from medunet_monai.training.quantising import quantise
 STORED = Path(__file__).parents[1] / "tests/bundle/stored"
 TITLE = "abdominal MR and CT"
 LIMITS = (
-    "Most of what these weights know comes from 16 healthy people, in axial MR from one hospital. They have seen very "
-    "little CT: four volumes, all model-labelled, and 86 single slices of 12 patients. Real coronal images were 28 T2 "
-    "slices, and there was no real sagittal scan. Most lesions and all thighs were drawn. No children were seen."
+    "Most of what these weights know comes from 16 healthy people, in axial T1 and T2-SPIR from one hospital. They "
+    "have seen very little CT: four volumes, all model-labelled, and 86 single slices of 12 patients. Real coronal "
+    "images were 28 T2 slices, and there was no real sagittal scan. Most of the training cases are synthetic slices, "
+    "and a person counts as a patient once in each set. Most lesions and all thighs were drawn, and there were no "
+    "children. The liver may take in the gallbladder and nearby fluid."
 )
 STARTED_FROM = "This project's earlier weights for axial MR: about 12,000 steps on the same 16 CHAOS patients"
 NOTE = (
     "These are the very weights in this bundle, on scans that they never trained on. The last three rows were "
-    "consulted while the recipe was chosen, which may flatter them. The other hospital's reference is model-labelled. "
-    "With so few scans, a difference of 0.01 means little."
+    "consulted while the recipe was chosen, which may flatter them. The other hospital's scan is a fat-only image, and "
+    "its reference is model-labelled. With so few scans, a difference of 0.01 means little."
 )
 CAPTION = (
     "These weights on a slice from another scanner and sequence. The slice is pydicom's overlay example, "

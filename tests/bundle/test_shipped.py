@@ -29,7 +29,7 @@ def test_the_weights_are_small_and_the_card_gives_their_terms(name):
     root = shipped_folder(name)
     assert (root / "models/model.pt").stat().st_size <= 15e6
     card = (root / "docs/README.md").read_text(encoding="utf-8")
-    assert all(words in card for words in ("non-commercial", "no medical device", "CHAOS score", "T2-SPIR"))
+    assert all(words in card for words in ("non-commercial", "no medical device", "volume error", "very little CT"))
 
 
 @pytest.mark.parametrize("name", SHIPPED)
