@@ -4,7 +4,7 @@ Weights that learned every roll find the organs at any angle, but outline them b
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,23 +21,26 @@ from medunet_monai.preprocessing.axes import SliceAxes
 
 # Degrees. A left and a right kidney lie level, but the line from spleen to liver slants in an upright patient too.
 _LEVEL_BY_PAIRS, _LEVEL_BY_SIDES = 25, 55
+_UNSURE = 0.9  # mean soft Dice; upright abdomens reach about 0.97
 _SAMPLE_MM = 5
 _LEAST_ML = 15  # of a class whose place counts
 _ROOM = 1.15  # for a turned body, in longer sides of its box
 _BACKGROUND_LEAD = 20.0  # in logits, for corners that the turned slice does not cover
 
 
-def find_roll(labels: np.ndarray, axes: SliceAxes, plan: Plan) -> float:
-    """How far the patient's right is turned to the front, in radians, by axial `labels`. 0 unless that is far."""
+def _places(labels: np.ndarray, axes: SliceAxes, plan: Plan) -> Iterator[dict[str, complex]]:
+    """Where each sizeable organ lies within the slices, in mm: first the left ones, then the right ones."""
     steps = [max(1, round(_SAMPLE_MM / size)) for size in axes.spacing]
     sample, spacing = labels[:: steps[0], :: steps[1], :: steps[2]], np.multiply(steps, axes.spacing)
-
-    def places(classes: tuple[int, ...]) -> dict[str, complex]:
+    for classes in (plan.left_classes, plan.right_classes):
         voxels = {organ_of(plan.class_names[index]): np.argwhere(sample == index) for index in classes}
         large = {organ: found for organ, found in voxels.items() if len(found) * spacing.prod() >= 1000 * _LEAST_ML}
-        return {organ: complex(*(np.median(found, axis=0) * spacing)[1:]) for organ, found in large.items()}
+        yield {organ: complex(*(np.median(found, axis=0) * spacing)[1:]) for organ, found in large.items()}
 
-    left, right = places(plan.left_classes), places(plan.right_classes)
+
+def find_roll(labels: np.ndarray, axes: SliceAxes, plan: Plan) -> float:
+    """How far the patient's right is turned to the front, in radians, by axial `labels`. 0 unless that is far."""
+    left, right = _places(labels, axes, plan)
     if not (left and right):
         return 0.0
     by_sides = sum(right.values()) / len(right) - sum(left.values()) / len(left)
@@ -76,17 +79,33 @@ class _Upright:
         return _turned(logits - lead, -self.roll, (height, width)) + lead
 
 
+def _may_be_upside_down(measures: Measures) -> bool:
+    """Weights that mistake the spine's side for the front swap left and right, and are unsure of what they find."""
+    seen = measures["soft_dice"][~np.isnan(measures["soft_dice"])]
+    return len(seen) > 1 and seen.mean() < _UNSURE
+
+
 def label_any_roll(
     label: Callable[[list[Member]], Measures], members: list[Member], labels: np.ndarray, axes: SliceAxes
 ) -> Measures:
-    """`label` fills `labels`, which lie as `axes` say, with the members that it is given. The surer pass stands."""
-    first, plan = label(members), members[0][0]
-    if not (plan.any_roll and axes.plane == "axial" and (roll := find_roll(labels, axes, plan))):
-        return first
-    labels.fill(0)
-    second = label([(own, _Upright(backend, own, roll)) for own, backend in members])
-    if np.nansum(second["soft_dice"]) >= np.nansum(first["soft_dice"]):
-        return second
-    # A mirrored scan also has its liver on the left, and no turn mends that.
-    labels.fill(0)
-    return label(members)
+    """`label` fills `labels`, which lie as `axes` say, with the members that it is given. The surest pass stands."""
+    passes, plan = {0.0: label(members)}, members[0][0]
+    if not (plan.any_roll and axes.plane == "axial"):
+        return passes[0.0]
+
+    def label_at(roll: float) -> Measures:
+        labels.fill(0)
+        return label([(own, _Upright(backend, own, roll)) for own, backend in members] if roll else members)
+
+    def surest() -> float:
+        return max(passes, key=lambda roll: np.nansum(passes[roll]["soft_dice"]))
+
+    if roll := find_roll(labels, axes, plan):
+        passes[roll] = label_at(roll)
+    if math.pi not in passes and _may_be_upside_down(passes[surest()]) and any(_places(labels, axes, plan)):
+        passes[math.pi] = label_at(math.pi)
+        roll = find_roll(labels, axes, plan)
+        if 0 < abs(math.degrees(roll)) < 180 - _LEVEL_BY_PAIRS and roll not in passes:
+            passes[roll] = label_at(roll)
+    # A mirrored scan also has its liver on the left, and no turn mends that: then the first pass is repeated.
+    return passes[surest()] if surest() == list(passes)[-1] else label_at(surest())

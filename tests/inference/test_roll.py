@@ -55,3 +55,17 @@ def test_a_rolled_patient_is_shown_upright_and_the_surer_pass_stands(degrees, se
     assert len(shown) == passes and (labels == truth).mean() > 0.995
     assert find_roll(shown[min(1, passes - 1)], AXES, PLAN) == 0
     assert measures["soft_dice"] == (0.9 if passes == 2 else 0.7)
+
+
+@pytest.mark.parametrize(("turned_sureness", "passes"), [(0.97, 2), (0.5, 3)])
+def test_an_unsure_pass_that_looks_upright_is_checked_against_a_half_turn(turned_sureness, passes):
+    labels, turned = patient(), []
+
+    def label(members):
+        turned.append(members[0][1] is not None)
+        labels[:] = patient(180 * turned[-1])
+        return {"soft_dice": np.full(4, turned_sureness if turned[-1] else 0.7)}
+
+    label_any_roll(label, [(PLAN, None)], labels, AXES)
+    assert len(turned) == passes
+    np.testing.assert_array_equal(labels, patient(180 * (passes == 2)))
