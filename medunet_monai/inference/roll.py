@@ -100,12 +100,13 @@ def label_any_roll(
     def surest() -> float:
         return max(passes, key=lambda roll: np.nansum(passes[roll]["soft_dice"]))
 
-    if roll := find_roll(labels, axes, plan):
-        passes[roll] = label_at(roll)
-    if math.pi not in passes and _may_be_upside_down(passes[surest()]) and any(_places(labels, axes, plan)):
-        passes[math.pi] = label_at(math.pi)
-        roll = find_roll(labels, axes, plan)
-        if 0 < abs(math.degrees(roll)) < 180 - _LEVEL_BY_PAIRS and roll not in passes:
-            passes[roll] = label_at(roll)
+    if shown := find_roll(labels, axes, plan):  # the roll of the pass whose labels stand in `labels`
+        passes[shown] = label_at(shown)
+    if shown != math.pi and _may_be_upside_down(passes[surest()]) and any(_places(labels, axes, plan)):
+        guess, shown = label_at(math.pi), math.pi
+        if 0 < abs(math.degrees(roll := find_roll(labels, axes, plan))) < 180 - _LEVEL_BY_PAIRS:
+            guess, shown = label_at(roll), roll
+        if not _may_be_upside_down(guess):  # a guess must not win by finding more doubtful organs
+            passes[shown] = guess
     # A mirrored scan also has its liver on the left, and no turn mends that: then the first pass is repeated.
-    return passes[surest()] if surest() == list(passes)[-1] else label_at(surest())
+    return passes[shown] if surest() == shown else label_at(surest())
