@@ -9,7 +9,7 @@ import pytest
 _NO_HUB, _HUB_HOME = socket.socket(), tempfile.TemporaryDirectory(prefix="hub")
 _NO_HUB.bind(("127.0.0.1", 0))  # ours, and never listened on
 os.environ.update(HF_ENDPOINT=f"http://127.0.0.1:{_NO_HUB.getsockname()[1]}", HF_HOME=_HUB_HOME.name)
-os.environ.update(NO_PROXY="127.0.0.1")
+os.environ.update(NO_PROXY="127.0.0.1", ORT_DISABLE_TELEMETRY="1")
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_XET="1", MLFLOW_DISABLE_TELEMETRY="true")
 for name in ("HF_TOKEN", "HF_HUB_OFFLINE"):
     os.environ.pop(name, None)

@@ -95,7 +95,8 @@ class CleanUpd(MapTransform):
         if self.plan.single_piece or self.plan.fill_holes:
             image = np.atleast_3d(data[self.image_key][0].cpu().numpy()) if self.image_key in data else None
             for key in self.key_iterator(result):
-                confidence = data.get("confidence") or {}
+                # Another program that calls our inferer itself leaves the measures in the map's meta.
+                confidence = data.get("confidence") or getattr(result[key], "meta", {}).get("confidence") or {}
                 result[key], kept = self._cleaned(result[key], image, confidence.get("soft_dice"))
                 if confidence:
                     result["confidence"] = confidence | {"kept": kept}
@@ -116,7 +117,7 @@ class CleanUpd(MapTransform):
                 self.plan,
                 scanned or tuple(slice(0, size) for size in frame.shape),
                 None if spacing is None else spacing[order],
-                None if sureness is None else sureness[number],
+                None if sureness is None else np.asarray(sureness[number]),
             )
             frames.append(cleaned.transpose(np.argsort(order)).astype(frame.dtype, copy=False))
         result = torch.from_numpy(frames[0][None] if len(frames) == 1 else np.stack(frames)).reshape(labels.shape)

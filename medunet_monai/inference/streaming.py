@@ -55,11 +55,11 @@ def stream_labels(
     labels: np.ndarray,
     probabilities: np.ndarray | None = None,
 ) -> Measures:
-    """Fills the zeroed `labels` and `probabilities`, which lie as `view` does. Returns the first member's certainty."""
+    """Fills the zeroed `labels`, and `probabilities`; both lie as `view` does. Gives the first member's certainty."""
     plan = members[0][0]
     certainty = Certainty(plan.classes, settings.device)
     if probabilities is not None:
-        probabilities[0] = 255
+        probabilities[0], probabilities[1:] = 255, 0  # a pass at another roll may have filled them
     if (box := working_box(view, axes, plan)) is None:
         return certainty.measures()
     first, *others = _opinions(members, settings.tta)

@@ -92,8 +92,7 @@ def test_an_older_bundle_s_torchscript_needs_its_plan(tmp_path):
 
 # MONAI's exporter takes seconds, so each network and each kind of bundle goes through it once.
 @pytest.mark.parametrize("root", [("shipped", "mu_net"), ("fresh", "medu_net")], ids="-".join, indirect=True)
-def test_onnx_export(root, tmp_path, monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+def test_onnx_export(root, tmp_path):
     runtime, path = pytest.importorskip("onnxruntime"), str(tmp_path / "model.onnx")
     monai.bundle.onnx_export("network_def", path, str(root / WEIGHTS), **files(root))
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])

@@ -41,7 +41,6 @@ class Lopsided(torch.nn.Module):
 
 def run_script(model, scan, folder, monkeypatch):
     (folder / "net.onnx").write_bytes(model)
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     monkeypatch.setattr(sys, "argv", ["", str(folder / "net.onnx"), str(scan), str(folder / "labels.nii")])
     exec(SCRIPT, {})
     assert np.allclose(nib.load(folder / "labels.nii").affine, nib.load(scan).affine)
