@@ -12,7 +12,10 @@ class Discs(nn.Module):
     def __init__(self, classes: int) -> None:
         super().__init__()
         side, places = math.ceil(math.sqrt(classes - 1)), torch.arange(classes - 1)
-        centres = torch.stack([places // side, places % side], dim=1).add(0.5) / side
+        rows, columns = places // side, places % side
+        # Four discs lie as an upright patient's organs do. Otherwise the scan would be segmented again, turned.
+        cells = [side - 1 - rows, torch.where(rows % 2 == 0, columns, side - 1 - columns)]
+        centres = torch.stack(cells, dim=1).add(0.5) / side
         self.centres = nn.Parameter(centres[:, :, None, None], requires_grad=False)
         self.radius = 0.25 / side
 
