@@ -6,6 +6,8 @@ Run it in an environment that has both monailabel and medunet_monai:
 """
 
 import argparse
+import shutil
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import numpy as np
 from monailabel.tasks.infer.bundle import BundleInferTask
 
 import medunet_monai
+from medunet_monai.bundle.calibration import CALIBRATION
 from medunet_monai.store.locate import locate
 
 
@@ -24,7 +27,11 @@ def main() -> None:
     arguments = parser.parse_args()
 
     task = BundleInferTask(str(locate(arguments.bundle)), {}, load_strict=True)
-    expected = medunet_monai.segment(arguments.volume, arguments.bundle, device="cpu")
+    # Label builds the network from `network_def`, without the calibration, so it never runs in 8 bits.
+    with tempfile.TemporaryDirectory() as folder:
+        in_floats = shutil.copytree(locate(arguments.bundle), Path(folder) / "bundle")
+        (in_floats / CALIBRATION).unlink(missing_ok=True)
+        expected = medunet_monai.segment(arguments.volume, in_floats, device="cpu")
 
     written, _ = task({"image": arguments.volume, "device": "cpu", "result_extension": ".nii.gz"})
     result = nib.load(written)
