@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import mean
 
 from benchmark_inputs import DICOM_SLICES, EIGHT, LARGE, ONE, dicom_series, scan_folders
-from common import AVX2_ONLY, SCRIPTS, Measurement, measure
+from common import AVX2_ONLY, SCRIPTS, Measurement, measure, put_table
 from nnunet_baseline import NnUNet
 
 from medunet_monai.tables import markdown_table
@@ -150,14 +150,6 @@ def _gain(before: float, after: float) -> str:
     return f"{before / after:.1f}×"
 
 
-def _put(table: str, name: str, page: Path) -> None:
-    """Replaces what stands between the page's comments for that table."""
-    opening, closing = f"<!-- {name} -->", "<!-- end -->"
-    before, found, rest = page.read_text("utf-8").partition(opening)
-    if found:
-        page.write_text(f"{before}{opening}\n{table}\n\n{closing}{rest.partition(closing)[2]}", "utf-8")
-
-
 def _absolute(text: str) -> Path:
     return Path(text).absolute()  # commands run in their checkout
 
@@ -184,7 +176,7 @@ def main() -> None:
             continue
         print(f"\n## {name}\n\n{table}\n", flush=True)
         if options.into:
-            _put(table, name, options.into)
+            put_table(table, name, options.into)
     if failed:
         raise SystemExit(f"Not measured: {', '.join(failed)}.")
 

@@ -40,6 +40,14 @@ def hardware() -> str:
     return f"{threads}{gpu}, torch {torch.__version__}"
 
 
+def put_table(table: str, name: str, page: Path) -> None:
+    """Replaces what stands between the page's comments for that table."""
+    opening, closing = f"<!-- {name} -->", "<!-- end -->"
+    before, found, rest = page.read_text("utf-8").partition(opening)
+    if found:
+        page.write_text(f"{before}{opening}\n{table}\n\n{closing}{rest.partition(closing)[2]}", "utf-8")
+
+
 def validation_scans(chaos: Path) -> list[LabelledScan]:
     """Fold 0: four patients, three sequences each."""
     return [case.read() for case in split(open_dataset(chaos), fold=0)[1]]

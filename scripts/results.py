@@ -1,94 +1,73 @@
-"""The comparisons of networks and losses. DATA holds chaos, chase_db1, isbi2012, skin and hippocampus.
+"""Every table of docs/results.md. DATA holds chaos, chaos_unseen, chase_db1, isbi2012, skin and hippocampus.
 
-    python scripts/results.py DATA OUTPUT_DIR [--tables NAME ...] [--time_factor F] [--all_folds]
+    python scripts/results.py DATA WORK_DIR --nnunet VENV [--into docs/results.md] [--only NAME ...]
 
-Each table is printed as soon as its runs are done. A stopped command goes on when it is repeated.
+Most runs are timed, so leave the machine alone. A stopped command goes on when it is repeated.
 """
 
 import argparse
-import json
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import mean
-from typing import Any
 
-import medunet_monai
-from medunet_monai.evaluation.comparison import Comparison
-from medunet_monai.process import reuse_freed_memory
+from common import hardware, put_table
+from comparisons.contests import LOSSES, NNUNET, Contest, Entry, Places, enter, on_single_cores
+from comparisons.layout import defaults_table, losses_table, networks_table
+from comparisons.partial_labels import kidney_fine_tuning, split_labels
 
-MINUTES = {"chaos": 15, "chase_db1": 15, "isbi2012": 10, "skin": 10, "hippocampus": 5}
 MAIN = ("unet", "mu_net", "medu_net")
 FIELD = ("unet_plus_plus", "vnet", "multires_unet", "ce_net", "segnet", "ma_unet", "mdu_net", "diu_net", "mecau_net")
-ABLATIONS = tuple(f"ablation_{part}" for part in ("none", "encoder", "skips", "decoder", "loss"))
-LOSSES: dict[str, dict[str, Any]] = {
-    "no_focal_term": {"loss::gamma": 0},
-    "focal_term": {"loss::gamma": 2},
-    "papers_values": {"loss": {"_target_": "medunet_monai.GDLFocalLoss"}},
+DEFAULT_MINUTES = {"chaos": 15, "chase_db1": 15, "skin": 10, "hippocampus": 5}
+FOLDS = {"chaos": 0, "chase_db1": "published", "skin": 0, "hippocampus": 0}
+# These choose a default, so they score other patients than the rest. Coarse pixels pay for the seeds.
+_FOR_LOSSES = {"bundle": "medu_net", "seeds": 3}
+_COARSE = {"batch_size": 4, "plan_overrides": {"spacing": [4, 4]}}
+CONTESTS = {
+    "chaos_losses": Contest("chaos", tuple(LOSSES), {"fold": 1, "steps": 500, **_FOR_LOSSES, **_COARSE}),
+    "vessel_losses": Contest("chase_db1", tuple(LOSSES), {"fold": 0, "steps": 200, **_FOR_LOSSES}),
+    "chaos": Contest("chaos", (*MAIN, NNUNET), {"fold": FOLDS["chaos"], "max_minutes": 6}),
+    "hippocampus": Contest("hippocampus", MAIN + FIELD, {"fold": FOLDS["hippocampus"], "max_minutes": 2}),
+    "chase_db1": Contest("chase_db1", MAIN, {"fold": FOLDS["chase_db1"], "max_minutes": 3}),
+    "skin": Contest("skin", MAIN, {"fold": FOLDS["skin"], "max_minutes": 3}),
+    "isbi2012": Contest("isbi2012", MAIN, {"max_minutes": 0.75, "plan_overrides": {"window": [64, 64]}}),
 }
+NAMES = ("defaults", "split_labels", "fine_tuning", *CONTESTS)
 
 
-@dataclass(frozen=True)
-class Table:
-    """Differences are from the first network. Tables of one set share their runs."""
-
-    dataset: str
-    networks: tuple[str, ...]
-    all_folds: bool = False
-    seeds: int = 1
+def _with_defaults(dataset: str, places: Places) -> Entry:
+    contest = Contest(dataset, ("mu_net",), {"fold": FOLDS[dataset], "max_minutes": DEFAULT_MINUTES[dataset]})
+    return enter(f"defaults/{dataset}", contest, "mu_net", places)
 
 
-TABLES = {
-    **{f"{name}_default": Table(name, ("mu_net",), all_folds=name == "isbi2012") for name in MINUTES},
-    **{name: Table(name, MAIN) for name in MINUTES},
-    "field": Table("hippocampus", MAIN + FIELD),
-    "ablations": Table("hippocampus", ABLATIONS),
-    "mu_net_paper": Table("isbi2012", ("mu_net_paper",)),
-    "medu_net_paper": Table("isbi2012", ("medu_net_paper",)),
-    **{f"{name}_losses": Table(name, tuple(LOSSES), seeds=3) for name in ("chaos", "chase_db1")},
-}
-
-
-def compare(table: Table, options: argparse.Namespace) -> Comparison:
-    own_fold = "published" if table.dataset == "chase_db1" else 0
-    networks = [options.output_dir / f"{name}.json" if name in LOSSES else name for name in table.networks]
-    comparison = medunet_monai.crossval(
-        options.data / table.dataset,
-        options.output_dir / table.dataset,
-        networks,
-        fold=() if options.all_folds or table.all_folds else own_fold,
-        seeds=table.seeds,
-        max_minutes=round(options.time_factor * MINUTES[table.dataset], 2),
-    )
-    assert comparison
-    return comparison
-
-
-def membrane_dice(comparison: Comparison) -> str:
-    """The membrane is the background class, so its IoU follows from the mean IoU and the interior's."""
-    lines = []
-    for result in (line.result for line in comparison.lines):
-        overlaps = [2 * row.mean_iou - row.iou for folds in result.seeds for rows in folds for row in rows]
-        lines.append(f"Membrane Dice of {result.name}: {mean(2 * iou / (1 + iou) for iou in overlaps):.3f}")
-    return "\n".join(lines)
+def tables(names: Sequence[str], places: Places) -> Iterator[tuple[str, str]]:
+    chaos, partial = places.data / "chaos", places.work / "partial_labels"
+    if "defaults" in names:
+        entries = {dataset: _with_defaults(dataset, places) for dataset in DEFAULT_MINUTES}
+        yield "defaults", defaults_table(entries, DEFAULT_MINUTES)
+    if "split_labels" in names:
+        _with_defaults("chaos", places)
+        fully_labelled = places.work / "defaults/chaos/mu_net/fold_0"
+        yield "split_labels", split_labels(chaos, partial, fully_labelled, DEFAULT_MINUTES["chaos"])
+    if "fine_tuning" in names:
+        yield "fine_tuning", kidney_fine_tuning(chaos, partial, places.data / "chaos_unseen")
+    for name, entered in on_single_cores({name: CONTESTS[name] for name in names if name in CONTESTS}, places):
+        is_of_losses = CONTESTS[name].networks[0] in LOSSES
+        yield name, losses_table(entered) if is_of_losses else networks_table(entered, membrane=name == "isbi2012")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("output_dir", type=Path)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, metavar="NAME", help=" ".join(TABLES))
-    parser.add_argument("--time_factor", type=float, default=1, help=f"scales each run's minutes: {MINUTES}")
-    parser.add_argument("--all_folds", action="store_true", help="for a GPU")
+    parser.add_argument("work_dir", type=Path)
+    parser.add_argument("--nnunet", type=Path, required=True, help="a virtual environment with nnunetv2")
+    parser.add_argument("--into", type=Path, metavar="PAGE", help="also put the tables into docs/results.md")
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, metavar="NAME", help=" ".join(NAMES))
     options = parser.parse_args()
-    reuse_freed_memory()
-    options.output_dir.mkdir(parents=True, exist_ok=True)
-    for name, overlay in LOSSES.items():
-        (options.output_dir / f"{name}.json").write_text(json.dumps(overlay))
-    for name in options.tables:
-        comparison = compare(TABLES[name], options)
-        print(f"\n## {name}\n\n{comparison.markdown()}", flush=True)
-        if TABLES[name].dataset == "isbi2012":
-            print(membrane_dice(comparison), flush=True)
+    print(hardware())
+    places = Places(*(path.absolute() for path in (options.data, options.work_dir, options.nnunet)))
+    for name, table in tables(options.only, places):
+        print(f"\n## {name}\n\n{table}", flush=True)
+        if options.into:
+            put_table(table.strip(), name, options.into)
 
 
 if __name__ == "__main__":

@@ -58,10 +58,10 @@ class Comparison:
                 line.result.name,
                 f"{line.result.parameters:,}",
                 f"{line.result.seconds_per_case:.3g}",
-                *(_spread_text(line.measures[name]) for name in shown),
-                *(_spread_text(line.class_dice[name]) for name in classes),
+                *(spread_text(line.measures[name]) for name in shown),
+                *(spread_text(line.class_dice[name]) for name in classes),
                 *[line.seed_deviation] * seeded,
-                _difference_text(line.difference),
+                difference_text(line.difference),
             ]
             for line in self.lines
         ]
@@ -171,13 +171,13 @@ def _deviation(values: Iterable[float]) -> float:
     return stdev(finite) if len(finite) > 1 else math.nan
 
 
-def _spread_text(spread: Spread) -> str | None:
+def spread_text(spread: Spread) -> str | None:
     if math.isnan(spread.mean):
         return None
     return f"{spread.mean:.3f}" + ("" if math.isnan(spread.deviation) else f" ± {spread.deviation:.3f}")
 
 
-def _difference_text(difference: Difference) -> str | None:
+def difference_text(difference: Difference) -> str | None:
     if math.isnan(difference.mean):
         return None
     interval = "" if math.isnan(difference.low) else f" ({difference.low:+.3f} to {difference.high:+.3f})"

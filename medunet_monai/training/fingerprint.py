@@ -38,6 +38,7 @@ class Fingerprint:
     whole: np.ndarray  # for each class, whether all of it is labelled
     volumes_ml: np.ndarray  # this and the rest have an entry for each class, NaN where it is absent
     thickness: np.ndarray
+    depth: np.ndarray  # the mean length across the slices
     stoutness: np.ndarray  # thickness over the side of a square or cube of the same size: 0.56 for a disc
     one_piece: np.ndarray
     rightward: np.ndarray  # of the body's centre, as a share of its width
@@ -58,12 +59,13 @@ class Fingerprint:
         body = body or tuple(slice(0, size) for size in labels.shape)
         counts, outlines = _areas_and_outlines(labels, classes, pixel)
         present = np.where(counts > 0, 1.0, np.nan)
-        one_piece, rightward = present.copy(), present.copy()
+        one_piece, rightward, depth = present.copy(), present.copy(), present.copy()
         pieces, across = Pieces(labels), 0 if axes.plane == "sagittal" else 1
         for index, box in enumerate(ndimage.find_objects(labels), start=1):
             if box is not None:
                 mask = labels[box] == index
                 one_piece[index] = pieces.sizes[pieces.classes == index].max() >= _ONE_PIECE * counts[index]
+                depth[index] = axes.spacing[0] * counts[index] / np.count_nonzero(mask.any(axis=0))
                 profile = mask.sum(axis=(1 - across, 2))
                 centre = np.average(np.arange(box[across].start, box[across].stop) + 0.5, weights=profile)
                 rightward[index] = (centre - body[across].start) / box_shape(body)[across] - 0.5
@@ -90,6 +92,7 @@ class Fingerprint:
             whole=whole,
             volumes_ml=counts * scan.voxel_ml * present,
             thickness=thickness,
+            depth=depth,
             stoutness=thickness / (counts * np.prod(sizes) * present) ** (1 / len(sizes)),
             one_piece=one_piece,
             rightward=rightward,

@@ -20,11 +20,16 @@ from medunet_monai.training.fingerprint import Fingerprint
 MEASURED_CASES = 200
 _THINNEST_PIXELS = 9  # slices are shrunk until the thinnest class is this thick...
 _SMALLEST_SIDE = 128  # ...or until they are this small
+_AMPLE_PIXELS, _SMALLEST_PICTURE = 16, 64  # pictures shrink further while it stays this thick
 _WHOLE_SLICE_PIXELS = 224 * 224
 _PATCH_SIDES = (128, 256)
+_PICTURE_PATCH_SIDES = (64, 256)  # more patches steady a batch's statistics, and only scans need their landmarks
 _NEARLY_ALL = 0.9
 _STOUT = 0.2  # in anything thinner, such as a vessel tree, one small gap would cost a whole branch
 _OFF_CENTRE = 0.05
+_THIN_SLICES = 1.5  # in pixels
+_NEIGHBOURS = (-2, -1, 1, 2)
+_BLEND_OF_THICKNESS, _BLEND_OF_DEPTH = 1 / 3, 1 / 8
 _CT_MARGIN = 50  # Hounsfield units of surroundings kept on each side of the labelled range
 _SOFT_TISSUE = (-180.0, 260.0)  # for CT without any label to measure
 
@@ -49,7 +54,7 @@ def make_plan(
         return _with_organ_group(plan, overrides) if plan.organ_group else plan
     if all(np.isnan(one.thickness[1:]).all() for one in prints):
         raise DatasetError("The training cases' labels hold nothing but background.")
-    for rule in (_intensities, _geometry, _window, _anatomy):
+    for rule in (_intensities, _geometry, _window, _anatomy, _across_slices):
         Plan.check_fields(values)  # a bad override is named before a rule trips over it
         values = rule(prints, values) | values
     return _with_organ_group(Plan(**values), overrides)
@@ -142,7 +147,8 @@ def _geometry(prints: list[Fingerprint], known: Mapping[str, Any]) -> dict[str, 
     longest = _extents(prints, known).max(axis=1)
     if not prints[0].calibrated:
         thinnest = np.nanmin(_class_medians([one.thickness / side for one, side in zip(prints, longest, strict=True)]))
-        side = max(_SMALLEST_SIDE, _rounded_up(_THINNEST_PIXELS / thinnest))
+        floor = np.clip(_AMPLE_PIXELS / thinnest, _SMALLEST_PICTURE, _SMALLEST_SIDE)
+        side = _rounded_up(max(floor, _THINNEST_PIXELS / thinnest))
         return {"longest_side": side if side < min(np.median(longest), 8192) else None}
     thinnest = np.nanmin(_class_medians([one.thickness for one in prints]))
     coarsest = min(thinnest / _THINNEST_PIXELS, np.median(longest) / _SMALLEST_SIDE)
@@ -168,10 +174,12 @@ def _window(prints: list[Fingerprint], known: Mapping[str, Any]) -> dict[str, An
     else:
         longest = extents.max(axis=1, keepdims=True)
         scale = (known.get("longest_side") or longest) / longest
-    window = [max(2 * SIZE_MULTIPLE, _rounded_up(size)) for size in np.median(extents * scale, axis=0)]
+    # To the nearest size: a step spends as long on padding as on anatomy.
+    window = [SIZE_MULTIPLE * max(2, round(size / SIZE_MULTIPLE)) for size in np.median(extents * scale, axis=0)]
     if math.prod(window) > _WHOLE_SLICE_PIXELS:
         thickest = np.nanmax(_class_medians([one.thickness[1:] for one in prints] * scale[:, :1]))
-        window = [min(size, int(np.clip(_rounded_up(8 * thickest), *_PATCH_SIDES))) for size in window]
+        sides = _PATCH_SIDES if prints[0].calibrated else _PICTURE_PATCH_SIDES
+        window = [min(size, int(np.clip(_rounded_up(8 * thickest), *sides))) for size in window]
     return {"window": tuple(window)}
 
 
@@ -208,3 +216,18 @@ def _anatomy(prints: list[Fingerprint], known: Mapping[str, Any]) -> dict[str, A
         "single_piece": single_piece,
         "volumes_ml": volumes,
     }
+
+
+def _across_slices(prints: list[Fingerprint], known: Mapping[str, Any]) -> dict[str, Any]:
+    """Thin slices are shown with their neighbours. Thick ones differ too much, so their scores are blended."""
+    if not known.get("spacing") or any(one.slices == 1 for one in prints):
+        return {}
+    pixel, gaps = min(known["spacing"]), np.array([one.axes.spacing[0] for one in prints])
+    if np.mean(gaps <= _THIN_SLICES * pixel) >= _NEARLY_ALL and not known["other_planes"]:
+        step = float(f"{max(pixel, np.median(gaps)):.2g}")
+        return {"context_mm": [step * offset for offset in _NEIGHBOURS]}
+    if len(known["single_piece"]) < len(known["class_names"]) - 1:  # blending would wear away specks and threads
+        return {}
+    thinnest = np.nanmin(_class_medians([one.thickness[1:] for one in prints]))
+    shallowest = np.nanmin(_class_medians([one.depth[1:] for one in prints]))
+    return {"blend_mm": float(f"{min(_BLEND_OF_THICKNESS * thinnest, _BLEND_OF_DEPTH * shallowest):.1g}")}

@@ -43,8 +43,29 @@ def test_pictures_are_shrunk_and_cleaned_up_for_thick_structures_only():
         labels[100 : 100 + thickness, 100:700] = 1
         scan = Scan(voxels=labels[None] * 200, affine=np.eye(4), spatial_dims=2, calibrated=False)
         plans.append(planned(set_of(LabelledScan(scan=scan, labels=labels), ("background", "thing"))))
-    assert [(plan.longest_side, plan.single_piece) for plan in plans] == [(None, ()), (128, (1,))]
+    assert [(plan.longest_side, plan.single_piece) for plan in plans] == [(None, ()), (64, (1,))]
+    assert plans[0].window == (64, 64)
     assert plans[0].flips == (0, 1)
+
+
+def box_in_slices(slice_mm, depth_mm, *, speck=False):
+    labels = np.zeros((64, 64, round(120 / slice_mm)), np.uint8)
+    labels[12:52, 12:52, 2 : 2 + round(depth_mm / slice_mm)] = 1
+    labels[2:4, 2:4, ::4] = 2 * speck
+    scan = Scan(voxels=labels[None] * 50.0 + 10, affine=np.diag([1, 1, slice_mm, 1]))
+    return set_of(LabelledScan(scan=scan, labels=labels), ("background", "box", "speck")[: 2 + speck])
+
+
+def test_thin_slices_get_their_neighbours_and_thick_ones_are_blended():
+    thin, thick = (planned(box_in_slices(slice_mm, 80)) for slice_mm in (1, 4))
+    assert (thin.context_mm, thin.blend_mm) == ((-2, -1, 1, 2), 0)
+    assert (thick.context_mm, thick.blend_mm) == ((), 7)
+    assert planned(box_in_slices(1, 80), context_mm=[]).context_mm == ()
+
+
+def test_blending_spares_flat_and_scattered_classes():
+    assert planned(box_in_slices(4, 8)).blend_mm == 1
+    assert planned(box_in_slices(4, 80, speck=True)).blend_mm == 0
 
 
 def test_chaos_is_planned_as_axial_mr_with_sides(real_data):
