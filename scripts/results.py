@@ -20,9 +20,9 @@ DEFAULT_MINUTES = {"chaos": 15, "chase_db1": 15, "skin": 10, "hippocampus": 5}
 FOLDS = {"chaos": 0, "chase_db1": "published", "skin": 0, "hippocampus": 0}
 # These choose a default, so they score other patients than the rest. Coarse pixels pay for the seeds.
 _FOR_LOSSES = {"bundle": "medu_net", "seeds": 3}
-_COARSE = {"batch_size": 4, "plan_overrides": {"spacing": [4, 4]}}
+_COARSE = {"batch_size": 8, "plan_overrides": {"spacing": [4, 4], "window": [64, 64]}}
 CONTESTS = {
-    "chaos_losses": Contest("chaos", tuple(LOSSES), {"fold": 1, "steps": 500, **_FOR_LOSSES, **_COARSE}),
+    "chaos_losses": Contest("chaos", tuple(LOSSES), {"fold": 1, "steps": 400, **_FOR_LOSSES, **_COARSE}),
     "vessel_losses": Contest("chase_db1", tuple(LOSSES), {"fold": 0, "steps": 200, **_FOR_LOSSES}),
     "chaos": Contest("chaos", (*MAIN, NNUNET), {"fold": FOLDS["chaos"], "max_minutes": 6}),
     "hippocampus": Contest("hippocampus", MAIN + FIELD, {"fold": FOLDS["hippocampus"], "max_minutes": 2}),

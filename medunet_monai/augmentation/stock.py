@@ -93,6 +93,13 @@ class Augmentation(Compose):
             steps = [_plain_window(plan), *steps]
         super().__init__([self._on_batches(step) for step in steps if step is not None])
         self.is_replayable = all(isinstance(step, BatchTransform) for step in self.transforms)
+        ours: list[Any] = [leaf for leaf in self._given if isinstance(leaf, BatchTransform) and hasattr(leaf, "prob")]
+        self._full_probs = [(leaf, leaf.prob) for leaf in ours]
+
+    def ease(self, share: float) -> None:
+        """From now on, our own transforms are drawn with this share of their probability."""
+        for leaf, prob in self._full_probs:
+            leaf.prob = share * prob
 
     def _on_batches(self, step: Any) -> Any:
         if isinstance(step, BatchTransform):

@@ -26,6 +26,7 @@ MAX_EPOCH_STEPS = 500
 _REACH = 1.4  # how far a turned and zoomed window reaches, in diagonals
 _OVERHANG = 0.12  # how far a window may leave the slice, in windows
 _REFORMAT_SHARE = 1 / 3  # of the share of a scan's best plane
+_FIRST_STRENGTH = 0.3  # of the augmentation, as a share of the full one
 
 
 def _as_cuda_graph(augment: Callable[[Batch], Batch], inputs: Batch) -> Callable[[Batch], Batch]:
@@ -48,6 +49,8 @@ class SliceBatches(IterableDataset):
 
     `shares` says how often each case is drawn, by name, and `plane_shares` how often each plane that it can be cut
     in. A share `foreground` of the spots lie in a random foreground class, so that small ones are seen.
+    Our transforms reach their full probability over `augmentation_warmup` epochs: a network that has hardly seen
+    the data cannot overfit it, and learns faster from plainer windows.
     `cuda_graphs` replays the transforms in one launch if all are ours: a graph would freeze another's draws.
     """
 
@@ -66,16 +69,21 @@ class SliceBatches(IterableDataset):
         seed: int = 0,
         foreground: float = 0.33,
         augmentation_strength: float = 1.0,
+        augmentation_warmup: float = 0,
         cuda_graphs: bool = False,
     ) -> None:
         if not all(isinstance(case, Case) for case in data):
             raise OptionError("train::dataset::data takes the run's own cases. Give the labelled set as dataset_dir.")
         if plane_shares and (set(plane_shares) != set(plan.planes) or min(plane_shares.values()) <= 0):
             raise OptionError(f"plane_shares needs a share above 0 for each planned plane: {', '.join(plan.planes)}.")
+        if not isinstance(augmentation_warmup, int | float) or augmentation_warmup < 0:
+            raise OptionError(f"augmentation_warmup must be a number of epochs from 0, not {augmentation_warmup!r}.")
         self.data, self.plan, self.batch_size = data, plan, batch_size
         self.device, self.seed, self.foreground = choose_device(device), seed, foreground
         self.augmentation = Augmentation(transform, plan, augmentation_strength)
-        self.cuda_graphs = cuda_graphs and self.augmentation.is_replayable and self.device.type == "cuda"
+        self.warmup = augmentation_warmup
+        is_replayable = self.augmentation.is_replayable and not self.warmup
+        self.cuda_graphs = cuda_graphs and is_replayable and self.device.type == "cuda"
         self.rank, ranks = join_ranks()
         self.step = 0
         cases = tqdm(data, "Slicing", unit="case", delay=3, leave=False)
@@ -103,6 +111,9 @@ class SliceBatches(IterableDataset):
             augment = _as_cuda_graph(augment, self.canvases(np.random.default_rng(0), self.batch_size))
         while True:
             generator = np.random.default_rng([self.seed, self.rank, self.step])
+            if self.warmup:
+                warmth = min(1.0, self.step / (self.warmup * self.epoch_length))
+                self.augmentation.ease(_FIRST_STRENGTH + (1 - _FIRST_STRENGTH) * warmth)
             self.step += 1
             # This also seeds a network's dropout, so a resumed run has no other random state to restore.
             torch.manual_seed(int(generator.integers(2**63)))

@@ -22,6 +22,7 @@ _THINNEST_PIXELS = 9  # slices are shrunk until the thinnest class is this thick
 _SMALLEST_SIDE = 128  # ...or until they are this small
 _AMPLE_PIXELS, _SMALLEST_PICTURE = 16, 64  # pictures shrink further while it stays this thick
 _WHOLE_SLICE_PIXELS = 224 * 224
+_MOST_OF_A_SLICE = 0.7  # of each side: a batch then holds twice as many scans
 _PATCH_SIDES = (128, 256)
 _PICTURE_PATCH_SIDES = (64, 256)  # more patches steady a batch's statistics, and only scans need their landmarks
 _NEARLY_ALL = 0.9
@@ -167,7 +168,7 @@ def _geometry(prints: list[Fingerprint], known: Mapping[str, Any]) -> dict[str, 
 
 
 def _window(prints: list[Fingerprint], known: Mapping[str, Any]) -> dict[str, Any]:
-    """Whole slices where they are small enough; else patches, larger for thicker structures."""
+    """Small slices whole, most of middling ones, and else patches, larger for thicker structures."""
     extents = _extents(prints, known)
     if known.get("spacing"):
         scale = np.ones_like(extents) / known["spacing"]
@@ -175,12 +176,16 @@ def _window(prints: list[Fingerprint], known: Mapping[str, Any]) -> dict[str, An
         longest = extents.max(axis=1, keepdims=True)
         scale = (known.get("longest_side") or longest) / longest
     # To the nearest size: a step spends as long on padding as on anatomy.
-    window = [SIZE_MULTIPLE * max(2, round(size / SIZE_MULTIPLE)) for size in np.median(extents * scale, axis=0)]
+    window = [max(2 * SIZE_MULTIPLE, _rounded(size)) for size in np.median(extents * scale, axis=0)]
     if math.prod(window) > _WHOLE_SLICE_PIXELS:
         thickest = np.nanmax(_class_medians([one.thickness[1:] for one in prints] * scale[:, :1]))
         sides = _PATCH_SIDES if prints[0].calibrated else _PICTURE_PATCH_SIDES
-        window = [min(size, int(np.clip(_rounded_up(8 * thickest), *sides))) for size in window]
-    return {"window": tuple(window)}
+        return {"window": tuple(min(size, int(np.clip(_rounded_up(8 * thickest), *sides))) for size in window)}
+    return {"window": tuple(min(size, max(_SMALLEST_SIDE, _rounded(_MOST_OF_A_SLICE * size))) for size in window)}
+
+
+def _rounded(size: float) -> int:
+    return round(size / SIZE_MULTIPLE) * SIZE_MULTIPLE
 
 
 def _rounded_up(size: float) -> int:

@@ -20,6 +20,7 @@ from medunet_monai.datasets.classes import without_unmarked
 from medunet_monai.datasets.phantom import phantom_set
 from medunet_monai.datasets.records import Case, LabelledSet
 from medunet_monai.datasets.split import resolve_fold
+from medunet_monai.devices import choose_device
 from medunet_monai.errors import OptionError
 from medunet_monai.inference.segmenter import Segmenter
 from medunet_monai.plan import Plan
@@ -89,7 +90,7 @@ class TrainingRun:
         if new_head and not finetune:
             raise OptionError("new_head is for fine-tuning. Add finetune, or leave it out.")
         self.config, self.bundle_root, self.seed = config, Path(bundle_root), seed
-        self.scores_test_cases, self._trust, self._device = test, trust, device
+        self.scores_test_cases, self._trust, self.device = test, trust, choose_device(device)
         self.rank, self.ranks = join_ranks()
         if self.rank:
             logging.getLogger("medunet_monai").setLevel(logging.WARNING)
@@ -153,7 +154,7 @@ class TrainingRun:
         cases = self.data.training
         teachers = [self.labeller] if self.labeller else []
         if from_starting_weights and any(case.read().unknown_classes for case in cases):
-            teachers.append(Segmenter(self.bundle_root, trust=self._trust, device=self._device))
+            teachers.append(Segmenter(self.bundle_root, trust=self._trust, device=self.device))
             logger.info("The starting weights label the classes that the data leaves out, so that they stay learned.")
         for turn, teacher in enumerate(teachers):
             for place, case in enumerate(tqdm(cases, "Model-labelling", unit="case", delay=3, leave=False)):
