@@ -55,7 +55,7 @@ def build_network(config: Mapping[str, Any], plan: Plan, *, seed: int = 0) -> nn
 def fitted_to(network: nn.Module, plan: Plan) -> Plan:
     """The plan with sizes that the network takes. One that states no `size_multiple` is tried on a few."""
     multiple = getattr(network, "size_multiple", None) or next(
-        (size for size in _SIZE_MULTIPLES if not _failure(network, plan, (3 * size, 2 * size))), None
+        (size for size in _SIZE_MULTIPLES if not _failure(network, plan, _trial_size(size, plan))), None
     )
     if multiple is None:
         if failure := _failure(network, plan, plan.window):
@@ -71,6 +71,12 @@ def fitted_to(network: nn.Module, plan: Plan) -> Plan:
         for sides in (plan.window, plan.tile)
     )
     return replace(plan, size_multiple=multiple, window=window, tile=tile, fixed_window=False)  # type: ignore[arg-type]
+
+
+def _trial_size(multiple: int, plan: Plan) -> tuple[int, int]:
+    """An odd number of rows of it. Never the window, which a network of one fixed size takes too."""
+    size = (3 * multiple, 2 * multiple)
+    return size if size != plan.window else (5 * multiple, 2 * multiple)
 
 
 def _failure(network: nn.Module, plan: Plan, size: tuple[int, int]) -> str | None:

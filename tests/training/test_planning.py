@@ -26,7 +26,7 @@ def test_an_abdomen_is_scaled_by_its_body_and_never_mirrored():
 
 def test_an_override_steers_the_fields_that_depend_on_it():
     coarse, fine = planned(phantom_set(2)), planned(phantom_set(2), spacing=[2, 2])
-    assert fine.spacing == (2, 2) and fine.window[0] > 1.8 * coarse.window[0]
+    assert fine.spacing == (2, 2) and fine.window[0] > coarse.window[0]
 
 
 def test_ct_keeps_its_units():

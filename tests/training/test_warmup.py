@@ -4,13 +4,14 @@ import pytest
 
 from medunet_monai.configs.opening import open_config
 from medunet_monai.errors import OptionError
-from tests.helpers import QUICK
 
 STOCK = {"_target_": "RandGaussianNoised", "keys": "image", "prob": 0.9}
 
 
 def batches_of(phantoms, folder, **options):
-    parser = open_config("mu_net", "train", options=QUICK | {"dataset_dir": phantoms, "output_dir": folder} | options)
+    parser = open_config(
+        "mu_net", "train", options={"dataset_dir": phantoms, "output_dir": folder, "device": "cpu"} | options
+    )
     parser["augmentation::noise"] = STOCK
     return parser.get_parsed_content("train::dataset"), parser.get_parsed_content("augmentation")
 
