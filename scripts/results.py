@@ -24,10 +24,10 @@ _COARSE = {"batch_size": 8, "plan_overrides": {"spacing": [4, 4], "window": [64,
 CONTESTS = {
     "chaos_losses": Contest("chaos", tuple(LOSSES), {"fold": 1, "steps": 400, **_FOR_LOSSES, **_COARSE}),
     "vessel_losses": Contest("chase_db1", tuple(LOSSES), {"fold": 0, "steps": 200, **_FOR_LOSSES}),
-    "chaos": Contest("chaos", (*MAIN, NNUNET), {"fold": FOLDS["chaos"], "max_minutes": 6}),
-    "hippocampus": Contest("hippocampus", MAIN + FIELD, {"fold": FOLDS["hippocampus"], "max_minutes": 2}),
-    "chase_db1": Contest("chase_db1", MAIN, {"fold": FOLDS["chase_db1"], "max_minutes": 3}),
-    "skin": Contest("skin", MAIN, {"fold": FOLDS["skin"], "max_minutes": 3}),
+    "chaos": Contest("chaos", (*MAIN, NNUNET), {"fold": FOLDS["chaos"], "max_minutes": 5}),
+    "hippocampus": Contest("hippocampus", MAIN + FIELD, {"fold": FOLDS["hippocampus"], "max_minutes": 1.5}),
+    "chase_db1": Contest("chase_db1", MAIN, {"fold": FOLDS["chase_db1"], "max_minutes": 2}),
+    "skin": Contest("skin", MAIN, {"fold": FOLDS["skin"], "max_minutes": 2}),
     "isbi2012": Contest("isbi2012", MAIN, {"max_minutes": 0.75, "plan_overrides": {"window": [64, 64]}}),
 }
 NAMES = ("defaults", "split_labels", "fine_tuning", *CONTESTS)

@@ -16,7 +16,7 @@ import torch
 from monai.transforms import ResizeWithPadOrCrop
 from PIL import Image
 from pydicom import examples
-from weights.runs import RUNS, Run, set_shares, train
+from weights.runs import GAMMA, RUNS, Run, set_shares, train
 from weights.scoring import Tests, benchmark_rows, final_tests, recipe_tests
 
 from medunet_monai.bundle.layout import SHIPPED, read_json, read_metadata, shipped_folder
@@ -74,10 +74,12 @@ def ship(run: Run, data: Path, work: Path, tests: Tests) -> None:
     root, trained, sets = shipped_folder(run.name), work / run.name, set_shares(run, data, work)
     plan, metadata, ran = load_plan(trained), read_metadata(trained), read_json(trained / "configs/train.json")
     recipe = template("train") | {"network_def": ran["network_def"]}
-    if changed := [key for key in ("loss", "optimizer", "augmentation") if ran[key] != recipe[key]]:
+    expected = recipe | {"loss": recipe["loss"] | {"gamma": GAMMA}}
+    if changed := [key for key in ("loss", "optimizer", "augmentation") if ran[key] != expected[key]]:
         raise SystemExit(f"{trained} was trained with another {' and '.join(changed)} than the template's. Remove it.")
     metadata["data"] |= {"title": TITLE, "limits": LIMITS}
     metadata["training"]["started_from"] = STARTED_FROM
+    metadata["training"]["options"] = {"loss::gamma": GAMMA} | metadata["training"]["options"]
     metadata["example"] = {"caption": CAPTION}
 
     def write() -> None:

@@ -44,7 +44,7 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
     add_option(
         parser,
         "set",
-        "override a config value, as in loss::gamma=2",
+        "override a config value, as in loss::gamma=1",
         action="append",
         type=_setting,
         metavar="KEY=VALUE",

@@ -39,7 +39,9 @@ LABELLED = {
 }
 CHAOS_SHARE = 0.32
 _COMPLETE = "complete"
+GAMMA = 0  # the shipped weights learned without the template's focal term
 OPTIONS: dict[str, Any] = {
+    "loss::gamma": GAMMA,
     "finetune": True,
     "keep_classes": False,
     "fold": "all",

@@ -11,7 +11,7 @@ from tests.helpers import QUICK, weights
 
 def test_networks_are_compared_on_the_same_folds_and_finished_folds_are_kept(phantoms, tmp_path):
     overlay, out = tmp_path / "slow.json", tmp_path / "out"
-    overlay.write_text(json.dumps({"learning_rate": 1e-4, "loss::gamma": 2}))
+    overlay.write_text(json.dumps({"learning_rate": 1e-4, "loss::gamma": 1}))
     options = QUICK | {"folds": 2, "epochs": 1}
     medunet.crossval(phantoms, out, ["mu_net"], **options)
     kept = out / "mu_net/fold_0/models/model.pt"
@@ -19,7 +19,7 @@ def test_networks_are_compared_on_the_same_folds_and_finished_folds_are_kept(pha
     shutil.rmtree(out / "mu_net/fold_1")
     comparison = medunet.crossval(phantoms, out, ["mu_net", overlay], **options)
     assert kept.stat().st_mtime_ns == written
-    assert json.loads((out / "slow/fold_1/train.json").read_text())["loss"]["gamma"] == 2
+    assert json.loads((out / "slow/fold_1/train.json").read_text())["loss"]["gamma"] == 1
     with (out / "comparison.csv").open() as file:
         rows = [(row["network"], row["folds"], row["paired_patients"]) for row in csv.DictReader(file)]
     assert rows == [("mu_net", "2", ""), ("slow", "2", "4")]
