@@ -46,6 +46,11 @@ def _check_slices(inferer: object, image: MetaTensor, plan: Plan) -> None:
     name, axes = name_of(inferer), best_axes(tensor_to_scan(image), plan)
     if image.ndim == 4 and not isinstance(inferer, SliceInferer):
         raise PartError(f"{name} hands a volume to a 2D network. Use SliceInferer, or keep SliceStreamInferer.")
+    if plan.context_mm:
+        raise PartError(
+            f"{name} does not add the neighbouring slices that this plan's context_mm asks for. Keep "
+            'SliceStreamInferer, or train with plan_overrides {"context_mm": []}.'
+        )
     across = inferer.spatial_dim if isinstance(inferer, SliceInferer) else 2
     if axes.order[1] > axes.order[2] or min(axes.signs[1:]) < 0:
         raise PartError(f'{name} does not orient slices. Add Orientationd with axcodes "RAS" to preprocessing.')

@@ -132,6 +132,8 @@ class TrainingRun:
             inherited = self.starting_plan if self.keeps_head and not replan else None
             showing = [case for case in self.data.training if not self.data.set_of(case).holds_none]
             values = _label_values(sets, names, inherited)
+            if self.starting_plan and not self.starting_plan.context_mm:  # new neighbours would cost the first layers
+                overrides = {"context_mm": (), **overrides}
             plan = make_plan(showing or self.data.training, names, {"label_values": values, **overrides}, inherited)
             plan = fitted_to(build_network(config, plan), plan)
         self.plan: Plan = plan

@@ -8,6 +8,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
+from monai.data import MetaTensor
 from monai.inferers import SliceInferer, SlidingWindowInferer
 from monai.transforms import Compose, Flipd, Orientationd, Spacingd, SpatialPadd
 
@@ -15,9 +16,10 @@ import medunet_monai
 from medunet_monai import Segmenter
 from medunet_monai.bundle.layout import PLAN, WEIGHTS, shipped_folder
 from medunet_monai.datasets.records import LabelledScan
-from medunet_monai.errors import InputError, OptionError
+from medunet_monai.errors import InputError, MedunetError, OptionError
 from medunet_monai.inference import trial
 from medunet_monai.inference.preparing import prepare_labelled
+from medunet_monai.inference.stock_inferer import run_stock_inferer
 from medunet_monai.scan import Scan
 from tests.helpers import Greys, dice, greys_plan, labels_in, tensor
 from tests.inference.pipelines import AFFINE, blocks, segmenter_for
@@ -232,3 +234,9 @@ def test_training_s_labels_follow_the_image():
     assert prepared.scan.modality == "MR" and np.allclose(prepared.scan.spacing, (1.3, 1.3, 5))
     assert dice(prepared.labels == 2, prepared.scan.voxels[0] > 0.75) > 0.97
     assert prepared.known.dtype == bool and prepared.known[:, -5].all() and not prepared.known[:, :30].any()
+
+
+def test_a_stock_inferer_is_refused_for_a_plan_with_neighbouring_slices():
+    image = MetaTensor(torch.ones(1, 8, 8, 4))
+    with pytest.raises(MedunetError, match=r"SliceInferer does not add the neighbouring slices"):
+        run_stock_inferer(SliceInferer((8, 8), spatial_dim=2), image, Greys(), greys_plan(context_mm=(-1, 1)))

@@ -174,3 +174,12 @@ def test_test_cases_are_scored_once_at_the_end_and_sparse_values_are_kept(tmp_pa
     assert load_plan(bundle).label_values == (0, 205, 420) and "spleen is 420 in the set's masks" in caplog.text
     validated, tested = ((bundle / "training" / name).read_text() for name in ("scores.csv", "test_scores.csv"))
     assert "val/p2" in validated and "test/" not in validated and tested.count("test/p4,test/p4") == 2
+
+
+def test_fine_tuning_on_thin_slices_keeps_the_first_layers(tmp_path):
+    def thin(case):
+        return replace(case, scan=replace(case.scan, affine=np.diag([4.0, 4, 4, 1])))
+
+    folder = write_phantoms(tmp_path / "thin", 3, change=thin)
+    assert opened(folder, tmp_path / "new", **QUICK)("plan").context_mm
+    assert not opened(folder, tmp_path / "tuned", finetune=True, new_head=True, device="cpu")("plan").context_mm
