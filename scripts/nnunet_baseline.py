@@ -74,8 +74,9 @@ class NnUNet:
                 write_scan(case.read().scan, inputs / f"case{index}_0000.nii.gz")
             planning = [self.bin / "nnUNetv2_plan_and_preprocess", "-c", "2d", "-npfp", 1, "-np", 1, "-d", _NUMBER]
             running = [self.bin / "python", SCRIPTS / "nnunet_in_its_environment.py", _NUMBER, minutes, batch_size]
-            for command in (planning, [*running, inputs, outputs]):
-                measure(command, environment=self.environment | {"nnUNet_n_proc_DA": "0"})
+            measure(planning, environment=self.environment | {"nnUNet_n_proc_DA": "1"})
+            # With no workers, it augments in its own process, as our trainer does.
+            measure([*running, inputs, outputs], environment=self.environment | {"nnUNet_n_proc_DA": "0"})
         rows = []
         for index, case in enumerate(validation):
             found, reference = read_scan(outputs / f"case{index}.nii.gz"), case.read()
