@@ -239,4 +239,4 @@ def test_training_s_labels_follow_the_image():
 def test_a_stock_inferer_is_refused_for_a_plan_with_neighbouring_slices():
     image = MetaTensor(torch.ones(1, 8, 8, 4))
     with pytest.raises(MedunetError, match=r"SliceInferer does not add the neighbouring slices"):
-        run_stock_inferer(SliceInferer((8, 8), spatial_dim=2), image, Greys(), greys_plan(context_mm=(-1, 1)))
+        run_stock_inferer(SliceInferer(roi_size=(8, 8), spatial_dim=2), image, Greys(), greys_plan(context_mm=(-1, 1)))
