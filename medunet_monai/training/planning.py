@@ -175,7 +175,7 @@ def _window(prints: list[Fingerprint], known: Mapping[str, Any]) -> dict[str, An
     else:
         longest = extents.max(axis=1, keepdims=True)
         scale = (known.get("longest_side") or longest) / longest
-    # To the nearest size: a step spends as long on padding as on anatomy.
+    # To the nearest size: padding costs as much time as anatomy does.
     window = [max(2 * SIZE_MULTIPLE, _rounded(size)) for size in np.median(extents * scale, axis=0)]
     if math.prod(window) > _WHOLE_SLICE_PIXELS:
         thickest = np.nanmax(_class_medians([one.thickness[1:] for one in prints] * scale[:, :1]))

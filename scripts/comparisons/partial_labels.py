@@ -44,9 +44,8 @@ def _partial_sets(chaos: Path, work: Path) -> tuple[Path, Path]:
     cases = split(open_dataset(chaos), fold=0)[0]
     first_half = list(dict.fromkeys(case.patient for case in cases))[::2]
     halves = [[case for case in cases if (case.patient in first_half) == wanted] for wanted in (True, False)]
-    return _write_set(work / "large_organs", halves[0], _LARGE_ORGANS), _write_set(
-        work / "kidneys", halves[1], _KIDNEYS
-    )
+    large_organs = _write_set(work / "large_organs", halves[0], _LARGE_ORGANS)
+    return large_organs, _write_set(work / "kidneys", halves[1], _KIDNEYS)
 
 
 def _steps(bundle: Path) -> int:
